@@ -1,0 +1,1 @@
+"""Interprets the log: signals, per-session outcomes, inference and reports."""

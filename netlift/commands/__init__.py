@@ -1,0 +1,1 @@
+"""One module for each subcommand, each exposing a click `command`."""
