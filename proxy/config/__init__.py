@@ -1,0 +1,19 @@
+"""The config file: its sections, and how it is read."""
+
+from proxy.config.base import Api, parse_duration
+from proxy.config.experiments import Arm, Experiment, Price, Treatment
+from proxy.config.load import load_config
+from proxy.config.serving import Upstream
+from proxy.config.settings import Config
+
+__all__ = [
+    "Api",
+    "Arm",
+    "Config",
+    "Experiment",
+    "Price",
+    "Treatment",
+    "Upstream",
+    "load_config",
+    "parse_duration",
+]

@@ -1,0 +1,71 @@
+"""The whole config, and the checks that span its sections."""
+
+from fnmatch import fnmatchcase
+from typing import Self
+
+from pydantic import Field, model_validator
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from proxy.config.experiments import Experiment
+from proxy.config.monitor import Monitor
+from proxy.config.serving import Server, Storage, Tools, Upstream
+from proxy.config.signals import Signals
+
+
+class Config(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="NETLIFT_", env_nested_delimiter="__", extra="forbid", frozen=True
+    )
+
+    server: Server = Server()
+    storage: Storage = Storage()
+    upstreams: dict[str, Upstream] = Field(default_factory=dict)
+    experiments: dict[str, Experiment] = Field(default_factory=dict)
+    tools: Tools = Tools()
+    signals: Signals = Signals()
+    monitor: Monitor = Monitor()
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+    @model_validator(mode="after")
+    def _upstreams_exist(self) -> Self:
+        references = {"server.default_upstream": self.server.default_upstream} | {
+            f"experiments.{name}.arms.{arm_name}.upstream": arm.upstream
+            for name, experiment in self.experiments.items()
+            for arm_name, arm in experiment.arms.items()
+        }
+        for key, upstream in references.items():
+            if upstream is not None and upstream not in self.upstreams:
+                known = ", ".join(self.upstreams) or "none"
+                raise ValueError(f"{key}: no upstream is called {upstream!r} (defined: {known})")
+        return self
+
+    @model_validator(mode="after")
+    def _models_claimed_once(self) -> Self:
+        owners: dict[str, str] = {}
+        for name, experiment in self.experiments.items():
+            for model in experiment.models:
+                if owners.setdefault(model, name) != name:
+                    raise ValueError(
+                        f"experiments {owners[model]!r} and {name!r} both claim the model {model!r}"
+                    )
+        return self
+
+    def claimant(self, model: str) -> str | None:
+        """The experiment that claims a model: by exact name, else by the first glob that fits."""
+        for name, experiment in self.experiments.items():
+            if model in experiment.models:
+                return name
+        for name, experiment in self.experiments.items():
+            if any(fnmatchcase(model, pattern) for pattern in experiment.models):
+                return name
+        return None
