@@ -1,0 +1,105 @@
+"""What each wire protocol must provide."""
+
+import re
+from abc import ABC, abstractmethod
+
+from proxy.config import Api
+from proxy.protocols import sse, wire
+from proxy.turn import Json, Reply, Request, Usage
+
+
+class Assembler(ABC):
+    """Adds a stream's events up to the body that the same reply would have had unstreamed."""
+
+    def __init__(self) -> None:
+        self.finished = False  # the answer is whole; only usage or an end marker may follow
+        self.terminated = False  # a client may stop reading here
+
+    def feed(self, events: bytes) -> None:
+        for payload in sse.payloads(events):
+            if payload.startswith(b"[DONE]"):
+                self.finished = self.terminated = True
+            elif (event := wire.decode_object(payload)) is not None:
+                self.add(event)
+
+    @abstractmethod
+    def add(self, event: Json) -> None: ...
+
+    @abstractmethod
+    def body(self) -> Json: ...
+
+
+class Protocol(ABC):
+    """Readers accept any JSON: whether a request is valid is for the upstream to say."""
+
+    api: Api
+    path: str  # below /v1
+    history_field: str
+    milestone: re.Pattern[bytes]  # fits any event that may end the answer
+    stream_envelope: str | None  # the field of an event that holds the model name
+
+    @abstractmethod
+    def read_request(self, body: Json) -> Request: ...
+
+    @abstractmethod
+    def read_reply(self, body: Json) -> Reply: ...
+
+    @abstractmethod
+    def assembler(self) -> Assembler: ...
+
+    @abstractmethod
+    def with_system_prompt(self, body: Json, addition: str) -> Json:
+        """The fields to replace so that the system prompt ends with `addition`."""
+
+    @abstractmethod
+    def error_event(self, code: str, message: str, partial: Json) -> bytes:
+        """The event that makes this API's clients give up on a stream that sent `partial`."""
+
+    def error_body(self, status: int, code: str, message: str) -> Json:
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+
+def openai_usage(body: Json, input_key: str, output_key: str) -> Usage:
+    """OpenAI counts cached tokens within the input; the log keeps them apart."""
+    usage = wire.as_object(body.get("usage"))
+    details = wire.as_object(usage.get(f"{input_key}_details"))
+    total = wire.as_integer(usage.get(input_key))
+    read = wire.as_integer(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
+    written = wire.as_integer(
+        details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))
+    )
+    return Usage(
+        input_tokens=None if total is None else max(total - (read or 0) - (written or 0), 0),
+        cache_read_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=wire.as_integer(usage.get(output_key)),
+        service_tier=wire.as_text(body.get("service_tier")) or None,
+    )
+
+
+def overlay(base: Json, update: Json) -> None:
+    """Later values replace earlier ones, except that null erases nothing."""
+    for key, value in update.items():
+        if isinstance(value, dict) and isinstance(base.get(key), dict):
+            overlay(base[key], value)
+        elif value is not None:
+            base[key] = value
+
+
+class Fragments(list[str]):
+    """A string that is still arriving. Joining once keeps long replies linear in time."""
+
+
+def append_text(target: Json, key: str, text: str) -> None:
+    current = target.get(key)
+    if type(current) is Fragments:
+        current.append(text)
+    else:
+        target[key] = Fragments((wire.as_text(current), text))
+
+
+def joined(target: Json) -> Json:
+    return {
+        key: "".join(value) if type(value) is Fragments else value for key, value in target.items()
+    }

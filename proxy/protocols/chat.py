@@ -1,0 +1,183 @@
+"""OpenAI's chat completions."""
+
+import re
+
+from proxy.protocols import sse
+from proxy.protocols.base import Assembler, Protocol, append_text, joined, openai_usage, overlay
+from proxy.protocols.wire import (
+    as_arguments,
+    as_integer,
+    as_object,
+    as_objects,
+    as_text,
+    error_text,
+    text_parts,
+)
+from proxy.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
+
+_SYSTEM_ROLES = ("system", "developer")
+
+
+class Chat(Protocol):
+    api = "chat"
+    path = "/chat/completions"
+    history_field = "messages"
+    milestone = re.compile(rb'"(?:finish_reason"\s*:\s*"[^"]|error"|choices"\s*:\s*\[\s*\])|\[DONE')
+    stream_envelope = None
+
+    def read_request(self, body: Json) -> Request:
+        declared = [_inner(tool) for tool in as_objects(body.get("tools"))]
+        return Request(
+            api=self.api,
+            model=as_text(body.get("model")),
+            stream=body.get("stream") is True,
+            messages=[_read_message(message) for message in as_objects(body.get("messages"))],
+            tools=[
+                Tool(as_text(tool.get("name")), as_object(tool.get("parameters")) or None)
+                for tool in declared + as_objects(body.get("functions"))
+            ],
+            body=body,
+        )
+
+    def read_reply(self, body: Json) -> Reply:
+        choices = as_objects(body.get("choices"))
+        gave_up = any(choice.get("finish_reason") == "error" for choice in choices)
+        return Reply(
+            messages=[_read_answer(as_object(choice.get("message"))) for choice in choices],
+            model=as_text(body.get("model")) or None,
+            usage=openai_usage(body, "prompt_tokens", "completion_tokens"),
+            error=error_text(body.get("error")) or ("finish_reason: error" if gave_up else None),
+        )
+
+    def assembler(self) -> Assembler:
+        return _ChatAssembler()
+
+    def with_system_prompt(self, body: Json, addition: str) -> Json:
+        first, *rest = as_objects(body.get("messages")) or [{}]
+        if first.get("role") not in _SYSTEM_ROLES:
+            system = {"role": "system", "content": addition}
+            return {"messages": [system, *as_objects(body.get("messages"))]}
+        # Many chat templates allow one system message only, so the first one grows.
+        content = first.get("content")
+        if isinstance(content, list):
+            content = [*content, {"type": "text", "text": addition}]
+        else:
+            content = f"{as_text(content)}\n\n{addition}"
+        return {"messages": [first | {"content": content}, *rest]}
+
+    def error_event(self, code: str, message: str, partial: Json) -> bytes:
+        return sse.encode_event(self.error_body(502, code, message))
+
+
+def _inner(item: Json) -> Json:
+    return as_object(item.get("function") or item.get("custom"))
+
+
+def _read_message(message: Json) -> Message:
+    role = message.get("role")
+    if role == "assistant":
+        return _read_answer(message)
+    parts = text_parts(message.get("content"))
+    if role in ("tool", "function"):
+        call_id = as_text(message.get("tool_call_id") or message.get("name"))
+        return Message("tool", outputs=(ToolOutput(call_id, "\n".join(parts)),))
+    return Message("system" if role in _SYSTEM_ROLES else "user", parts)
+
+
+def _read_answer(message: Json) -> Message:
+    calls = as_objects(message.get("tool_calls"))
+    if legacy := as_object(message.get("function_call")):
+        calls = [*calls, {"id": legacy.get("name"), "function": legacy}]
+    parts = text_parts(message.get("content")) or text_parts(message.get("refusal"))
+    return Message("assistant", parts, tuple(map(_read_call, calls)))
+
+
+def _read_call(call: Json) -> ToolCall:
+    inner = _inner(call)
+    freeform = not call.get("function")
+    arguments = as_arguments(inner.get("input" if freeform else "arguments"))
+    return ToolCall(as_text(call.get("id")), as_text(inner.get("name")), arguments, freeform)
+
+
+class _Choice:
+    def __init__(self) -> None:
+        self.message: Json = {"role": "assistant", "content": None}
+        self.calls: list[Json] = []
+        self.open_calls: dict[int | None, Json] = {}
+        self.finish_reason: object = None
+
+    def add(self, delta: Json) -> None:
+        for key, value in delta.items():
+            if type(value) is str:
+                if key != "role":
+                    append_text(self.message, key, value)
+            elif key == "tool_calls":
+                for fragment in as_objects(value):
+                    self._add_call(fragment)
+            elif key == "function_call":
+                _extend_call(self.message.setdefault(key, {}), as_object(value))
+            elif key == "content":
+                for text in text_parts(value):
+                    append_text(self.message, key, text)
+            elif isinstance(value, list) and type(self.message.get(key)) is list:
+                self.message[key] += value
+            elif value is not None:
+                self.message[key] = value
+
+    def _add_call(self, fragment: Json) -> None:
+        """Servers omit or reuse `index`: a new id opens a call, anything else continues one."""
+        index, call_id = as_integer(fragment.get("index")), fragment.get("id")
+        call = self.open_calls.get(index)
+        if call is None or (call_id and call.get("id", call_id) != call_id):
+            call = {"type": "function"}
+            self.calls.append(call)
+        self.open_calls[index] = self.open_calls[None] = call
+        for key, value in fragment.items():
+            if key in ("function", "custom"):
+                _extend_call(call.setdefault(key, {}), as_object(value))
+            elif key != "index" and value:
+                call[key] = value
+
+    def body(self, index: int) -> Json:
+        message = _joined_call(joined(self.message), "function_call")
+        if self.calls:
+            message["tool_calls"] = [_joined_call(c, "function", "custom") for c in self.calls]
+        return {"index": index, "message": message, "finish_reason": self.finish_reason}
+
+
+def _extend_call(call: Json, fragment: Json) -> None:
+    for key, value in fragment.items():
+        if key in ("arguments", "input"):
+            append_text(call, key, as_arguments(value))
+        elif key == "name" and value != call.get(key):
+            call[key] = call.get(key, "") + as_text(value)
+        elif value is not None:
+            call[key] = value
+
+
+def _joined_call(holder: Json, *keys: str) -> Json:
+    return holder | {key: joined(holder[key]) for key in keys if isinstance(holder.get(key), dict)}
+
+
+class _ChatAssembler(Assembler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._envelope: Json = {}
+        self._choices: dict[int, _Choice] = {}
+
+    def add(self, event: Json) -> None:
+        for part in as_objects(event.pop("choices", None)):
+            index = as_integer(part.get("index")) or 0
+            choice = self._choices.get(index) or self._choices.setdefault(index, _Choice())
+            choice.add(as_object(part.get("delta")))
+            if reason := part.get("finish_reason"):
+                choice.finish_reason = reason
+                self.finished = all(other.finish_reason for other in self._choices.values())
+        if event != self._envelope:
+            overlay(self._envelope, event)
+            if event.get("error"):
+                self.finished = self.terminated = True
+
+    def body(self) -> Json:
+        choices = [choice.body(index) for index, choice in sorted(self._choices.items())]
+        return self._envelope | {"object": "chat.completion", "choices": choices}

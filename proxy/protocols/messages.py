@@ -1,0 +1,162 @@
+"""Anthropic's Messages API."""
+
+import re
+
+from proxy.protocols import sse
+from proxy.protocols.base import Assembler, Protocol, append_text, joined, overlay
+from proxy.protocols.wire import (
+    as_arguments,
+    as_integer,
+    as_object,
+    as_objects,
+    as_text,
+    decode_object,
+    error_text,
+    text_parts,
+)
+from proxy.turn import Json, Message, Reply, Request, Role, Tool, ToolCall, ToolOutput, Usage
+
+_ERROR_TYPES = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+    529: "overloaded_error",
+}
+
+
+class Messages(Protocol):
+    api = "messages"
+    path = "/messages"
+    history_field = "messages"
+    milestone = re.compile(rb'"(?:message_delta|message_stop|error)"')
+    stream_envelope = "message"
+
+    def read_request(self, body: Json) -> Request:
+        history = as_objects(body.get("messages"))
+        system = text_parts(body.get("system"))
+        return Request(
+            api=self.api,
+            model=as_text(body.get("model")),
+            stream=body.get("stream") is True,
+            messages=[Message("system", system)] * bool(system) + list(map(_read_message, history)),
+            tools=[
+                Tool(as_text(tool.get("name")), as_object(tool.get("input_schema")) or None)
+                for tool in as_objects(body.get("tools"))
+            ],
+            body=body,
+            sealed=any(
+                block.get("signature") or block.get("type") == "redacted_thinking"
+                for message in history
+                for block in as_objects(message.get("content"))
+            ),
+        )
+
+    def read_reply(self, body: Json) -> Reply:
+        usage = as_object(body.get("usage"))
+        by_lifetime = as_object(usage.get("cache_creation"))
+        tier = "fast" if usage.get("speed") == "fast" else as_text(usage.get("service_tier"))
+        # The top-level counts leave out compaction done by the server.
+        passes = [usage] + [
+            extra
+            for extra in as_objects(usage.get("iterations"))
+            if extra.get("type") == "compaction"
+        ]
+
+        def total(key: str) -> int | None:
+            counts = [n for counted in passes if (n := as_integer(counted.get(key))) is not None]
+            return sum(counts) if counts else None
+
+        return Reply(
+            messages=[_read_message(body | {"role": "assistant"})] if "content" in body else [],
+            model=as_text(body.get("model")) or None,
+            usage=Usage(
+                input_tokens=total("input_tokens"),
+                cache_read_tokens=total("cache_read_input_tokens"),
+                cache_write_tokens=total("cache_creation_input_tokens"),
+                output_tokens=total("output_tokens"),
+                cache_write_1h_tokens=as_integer(by_lifetime.get("ephemeral_1h_input_tokens")),
+                service_tier=tier or None,
+            ),
+            error=error_text(body.get("error")),
+        )
+
+    def assembler(self) -> Assembler:
+        return _MessagesAssembler()
+
+    def with_system_prompt(self, body: Json, addition: str) -> Json:
+        system = body.get("system")
+        if isinstance(system, list):
+            return {"system": [*system, {"type": "text", "text": addition}]}
+        return {"system": f"{system}\n\n{addition}" if system else addition}
+
+    def error_body(self, status: int, code: str, message: str) -> Json:
+        kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")
+        return {"type": "error", "error": {"type": kind, "message": message}}
+
+    def error_event(self, code: str, message: str, partial: Json) -> bytes:
+        return sse.encode_event(self.error_body(502, code, message), named=True)
+
+
+def _read_message(message: Json) -> Message:
+    parts = text_parts(message.get("content"))
+    blocks = as_objects(message.get("content"))
+    if message.get("role") == "assistant":
+        calls = tuple(
+            ToolCall(as_text(b.get("id")), as_text(b.get("name")), as_arguments(b.get("input")))
+            for b in blocks
+            if b.get("type") == "tool_use"
+        )
+        return Message("assistant", parts, calls)
+    outputs = tuple(
+        ToolOutput(
+            as_text(block.get("tool_use_id")),
+            "\n".join(text_parts(block.get("content"))),
+            is_error=block.get("is_error") is True,
+        )
+        for block in blocks
+        if block.get("type") == "tool_result"
+    )
+    role: Role = "system" if message.get("role") == "system" else "user"
+    return Message("tool" if outputs and not parts else role, parts, outputs=outputs)
+
+
+class _MessagesAssembler(Assembler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._message: Json = {}
+        self._blocks: dict[int | None, Json] = {}
+
+    def add(self, event: Json) -> None:
+        match event.get("type"):
+            case "content_block_delta":
+                block = self._blocks.setdefault(as_integer(event.get("index")), {})
+                for key, value in as_object(event.get("delta")).items():
+                    if key == "citation":
+                        block["citations"] = [*as_objects(block.get("citations")), value]
+                    elif key != "type" and isinstance(value, str):
+                        append_text(block, key, value)
+            case "content_block_start":
+                self._blocks[as_integer(event.get("index"))] = as_object(event.get("content_block"))
+            case "message_start":
+                self._message = as_object(event.get("message"))
+            case "message_delta":
+                delta = as_object(event.get("delta"))
+                overlay(self._message, delta | {"usage": event.get("usage")})
+            case "message_stop":
+                self.finished = self.terminated = True
+            case "error":
+                self._message["error"] = event.get("error") or event
+                self.finished = self.terminated = True
+
+    def body(self) -> Json:
+        blocks = as_objects(self._message.get("content"))
+        for block in map(joined, self._blocks.values()):
+            if arguments := block.pop("partial_json", None):
+                # Arguments that are not JSON stay text, so that the fault shows in the log.
+                parsed = decode_object(arguments)
+                block["input"] = arguments if parsed is None else parsed
+            blocks.append(block)
+        return self._message | {"content": blocks}

@@ -1,0 +1,215 @@
+"""OpenAI's Responses API."""
+
+import re
+from collections.abc import Iterator
+
+from proxy.protocols import sse
+from proxy.protocols.base import Assembler, Protocol, append_text, joined, openai_usage
+from proxy.protocols.wire import (
+    as_arguments,
+    as_integer,
+    as_object,
+    as_objects,
+    as_text,
+    error_text,
+    text_parts,
+)
+from proxy.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
+
+# Built-in tools that the client runs, and the field that holds their arguments.
+_BUILT_IN_CALLS = {
+    "shell_call": "action",
+    "local_shell_call": "action",
+    "computer_call": "action",
+    "apply_patch_call": "operation",
+}
+_TERMINAL = ("response.completed", "response.incomplete", "response.failed", "response.done")
+
+
+class Responses(Protocol):
+    api = "responses"
+    path = "/responses"
+    history_field = "input"
+    milestone = re.compile(rb'"(?:response\.(?:created|completed|incomplete|failed|done)|error)"')
+    stream_envelope = "response"
+
+    def read_request(self, body: Json) -> Request:
+        given = body.get("input")
+        items = (
+            [{"role": "user", "content": given}] if isinstance(given, str) else as_objects(given)
+        )
+        system = text_parts(body.get("instructions"))
+        references = [item.get("id") for item in items if item.get("type") == "item_reference"]
+        state_ids = _ids(
+            body.get("previous_response_id"), body.get("conversation"), *references[-3:]
+        )
+        declared = as_objects(body.get("tools"))
+        for item in items:
+            declared = declared + as_objects(item["tools"]) if "tools" in item else declared
+        return Request(
+            api=self.api,
+            model=as_text(body.get("model")),
+            stream=body.get("stream") is True,
+            messages=[Message("system", system)] * bool(system) + _read_items(items),
+            tools=list(_read_tools(declared)),
+            body=body,
+            state_ids=state_ids,
+            sealed=bool(state_ids) or any(item.get("encrypted_content") for item in items),
+            compacts=any(item.get("type") == "compaction_trigger" for item in items[-1:]),
+        )
+
+    def read_reply(self, body: Json) -> Reply:
+        items = as_objects(body.get("output"))
+        failed = body.get("status") == "failed"
+        # A compaction's output repeats the user's messages, which are no answer.
+        compacted = body.get("object") == "response.compaction"
+        sealed_histories = [
+            i.get("encrypted_content") for i in items if i.get("type") == "compaction"
+        ]
+        return Reply(
+            messages=[]
+            if compacted
+            else [m for m in _read_items(items) if m.role == "assistant"][:1],
+            model=as_text(body.get("model")) or None,
+            usage=openai_usage(body, "input_tokens", "output_tokens"),
+            state_ids=_ids(
+                body.get("id"), body.get("conversation"), *sealed_histories, *items[-1:]
+            ),
+            error=error_text(body.get("error")) or ("response failed" if failed else None),
+        )
+
+    def assembler(self) -> Assembler:
+        return _ResponsesAssembler()
+
+    def with_system_prompt(self, body: Json, addition: str) -> Json:
+        instructions = as_text(body.get("instructions"))
+        return {"instructions": f"{instructions}\n\n{addition}" if instructions else addition}
+
+    def error_event(self, code: str, message: str, partial: Json) -> bytes:
+        # Codex ignores a plain error event, and acts on this one.
+        response = {
+            "id": partial.get("id", "resp_failed"),
+            "object": "response",
+            "status": "failed",
+            "output": [],
+            "error": {"code": code, "message": message},
+        }
+        sequence_number = partial.get("sequence_number", -1) + 1
+        event = {
+            "type": "response.failed",
+            "sequence_number": sequence_number,
+            "response": response,
+        }
+        return sse.encode_event(event, named=True)
+
+
+def _ids(*holders: object) -> tuple[str, ...]:
+    found = (as_text(holder) or as_text(as_object(holder).get("id")) for holder in holders)
+    return tuple(filter(None, found))
+
+
+def _read_tools(declared: list[Json]) -> Iterator[Tool]:
+    for tool in declared:
+        if tool.get("type") == "namespace":
+            yield from _read_tools(as_objects(tool.get("tools")))
+        else:
+            name = as_text(tool.get("name") or tool.get("type"))
+            yield Tool(name, as_object(tool.get("parameters")) or None)
+
+
+def _read_items(items: list[Json]) -> list[Message]:
+    messages: list[Message] = []
+    for message in filter(None, map(_read_item, items)):
+        if messages and messages[-1].role == message.role == "assistant":
+            before = messages.pop()
+            message = Message(
+                "assistant", before.parts + message.parts, before.calls + message.calls
+            )
+        messages.append(message)
+    return messages
+
+
+def _read_item(item: Json) -> Message | None:
+    kind = as_text(item.get("type")) or "message"
+    if kind == "message":
+        parts = text_parts(item.get("content"))
+        match item.get("role"):
+            case "assistant":
+                return Message("assistant", parts)
+            case "system" | "developer":
+                return Message("system", parts)
+        return Message("user", parts)
+    call_id = as_text(item.get("call_id") or item.get("id"))
+    if kind.endswith("_call_output"):
+        return Message("tool", outputs=(_read_output(call_id, kind, item),))
+    if kind in _BUILT_IN_CALLS:
+        arguments = as_arguments(item.get(_BUILT_IN_CALLS[kind]))
+        return Message(
+            "assistant", calls=(ToolCall(call_id, kind.removesuffix("_call"), arguments),)
+        )
+    if kind in ("function_call", "custom_tool_call"):
+        freeform = kind == "custom_tool_call"
+        arguments = as_arguments(item.get("input" if freeform else "arguments"))
+        call = ToolCall(call_id, as_text(item.get("name")), arguments, freeform)
+        return Message("assistant", calls=(call,))
+    return None
+
+
+def _read_output(call_id: str, kind: str, item: Json) -> ToolOutput:
+    output = item.get("output")
+    if kind != "shell_call_output":
+        is_error = item.get("status") == "failed" if kind == "apply_patch_call_output" else None
+        return ToolOutput(call_id, "\n".join(text_parts(output)), is_error)
+    runs = as_objects(output)
+    outcomes = [as_object(run.get("outcome")) for run in runs]
+    codes = [code for end in outcomes if (code := as_integer(end.get("exit_code"))) is not None]
+    return ToolOutput(
+        call_id,
+        "\n".join(as_text(run.get("stdout")) + as_text(run.get("stderr")) for run in runs),
+        exit_code=next(filter(None, codes), 0) if codes else None,
+        timed_out=any(end.get("type") == "timeout" for end in outcomes),
+    )
+
+
+class _ResponsesAssembler(Assembler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._response: Json = {}
+        self._items: dict[int, Json] = {}
+        self._sequence_number = -1
+
+    def add(self, event: Json) -> None:
+        kind = event.get("type")
+        self._sequence_number = (
+            as_integer(event.get("sequence_number")) or self._sequence_number + 1
+        )
+        index = as_integer(event.get("output_index"))
+        if kind == "response.output_text.delta":
+            item = self._items.setdefault(index or 0, {"type": "message", "role": "assistant"})
+            append_text(item, "content", as_text(event.get("delta")))
+        elif kind == "response.output_item.done":
+            item = as_object(event.get("item"))
+            if index is None:
+                # Without indexes, a finished item replaces the text that was streamed for it.
+                self._items = {i: old for i, old in self._items.items() if joined(old) == old}
+                index = len(self._items)
+            self._items[index] = item
+        elif kind == "error":
+            self._response["error"] = event.get("error") or event
+            self.finished = True
+        elif "response" in event:
+            self._response |= {
+                k: v for k, v in as_object(event["response"]).items() if v is not None
+            }
+            if kind == "response.failed":
+                self._response["status"] = "failed"
+            if kind in _TERMINAL:
+                self.finished = self.terminated = True
+
+    def body(self) -> Json:
+        # Some servers leave the terminal event's output empty.
+        output = self._response.get("output") or [
+            joined(self._items[i]) for i in sorted(self._items)
+        ]
+        position = {} if self.terminated else {"sequence_number": self._sequence_number}
+        return self._response | {"output": output} | position

@@ -1,0 +1,56 @@
+"""Server-sent events: cutting a byte stream at event boundaries, and reading the events."""
+
+import re
+from collections.abc import Iterator
+
+import msgspec
+
+from proxy.turn import Json
+
+# Two line ends in a row. A CRLF is one line end, so it must not match as CR then LF.
+_BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")
+_BOM = b"\xef\xbb\xbf"
+
+
+class Framer:
+    """Passes whole events on at once, and keeps an unfinished one until its end arrives."""
+
+    def __init__(self) -> None:
+        self.unfinished = bytearray()
+
+    def feed(self, data: bytes) -> bytes:
+        held = self.unfinished
+        if not held and data.endswith((b"\n\n", b"\r\n\r\n")):
+            return data
+        start = max(len(held) - 3, 0)
+        held += data
+        end = max((match.end() for match in _BLANK_LINE.finditer(held, start)), default=0)
+        whole = bytes(held[:end])
+        del held[:end]
+        return whole
+
+
+def split_events(events: bytes) -> Iterator[bytes]:
+    """Each event with its blank line, byte for byte."""
+    start = 0
+    for match in _BLANK_LINE.finditer(events):
+        yield events[start : match.end()]
+        start = match.end()
+    if start < len(events):
+        yield events[start:]
+
+
+def payloads(events: bytes) -> Iterator[bytes]:
+    """The data of each whole event. Comments and events without data give nothing."""
+    lines: list[bytes] = []
+    for line in events.removeprefix(_BOM).splitlines():
+        if line.startswith(b"data:"):
+            lines.append(line[5:].removeprefix(b" "))
+        elif not line and lines:
+            yield b"\n".join(lines)
+            lines = []
+
+
+def encode_event(data: Json, *, named: bool = False) -> bytes:
+    name = f"event: {data['type']}\n".encode() if named else b""
+    return name + b"data: " + msgspec.json.encode(data) + b"\n\n"

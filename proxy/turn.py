@@ -1,0 +1,122 @@
+"""The neutral turn: what every wire protocol's requests and replies are read into."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from proxy.config import Api
+
+Json = dict[str, Any]
+Role = Literal["system", "user", "assistant", "tool"]
+Kind = Literal["main", "side", "subagent", "compaction"]
+
+# How a turn ended. Only "aborted" is the client's doing.
+Ending = Literal["complete", "aborted", "error", "cut_off", "timeout", "unreachable"]
+
+# What became of a tool call.
+ToolOutcome = Literal[
+    "ok",
+    "failed",
+    "benign",  # a non-zero exit that answers a question: grep, diff, test
+    "timeout",
+    "denied",
+    "unknown_tool",
+    "invalid_arguments",
+    "running",  # a later poll brings the result
+    "unreadable",  # a command's result in no format that we know
+]
+
+
+class Tool(Struct, frozen=True):
+    name: str
+    parameters: Json | None = None
+
+
+class ToolCall(Struct, frozen=True):
+    id: str
+    name: str
+    arguments: str
+    freeform: bool = False  # the arguments are plain text by design, not JSON
+
+
+class ToolOutput(Struct, frozen=True):
+    """A tool's answer as sent. The last three are set only where the protocol has a field."""
+
+    call_id: str
+    text: str
+    is_error: bool | None = None
+    exit_code: int | None = None
+    timed_out: bool = False
+
+
+class Message(Struct, frozen=True):
+    """One speaker's turn. Consecutive assistant items of the Responses API make one message."""
+
+    role: Role
+    parts: tuple[str, ...] = ()  # its text blocks, without reasoning and images
+    calls: tuple[ToolCall, ...] = ()
+    outputs: tuple[ToolOutput, ...] = ()
+
+    @property
+    def text(self) -> str:
+        return "\n".join(self.parts)
+
+
+class Request(Struct, frozen=True):
+    api: Api
+    model: str
+    stream: bool
+    messages: list[Message]  # a top-level system prompt comes first
+    tools: list[Tool]
+    body: Json
+    state_ids: tuple[str, ...] = ()  # responses and conversations that the upstream holds
+    sealed: bool = False  # it carries state or reasoning that only one upstream can open
+    compacts: bool = False  # the protocol itself marks it as a compaction
+
+
+class Usage(Struct, frozen=True):
+    """Token counts. The first four are disjoint; None is unknown."""
+
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None  # the part of cache_write_tokens kept for an hour
+    service_tier: str | None = None
+
+
+class Reply(Struct, frozen=True):
+    messages: list[Message] = []  # one for each choice
+    model: str | None = None
+    usage: Usage = Usage()
+    state_ids: tuple[str, ...] = ()
+    error: str | None = None  # reported inside a reply whose status was 200
+
+    @property
+    def message(self) -> Message:
+        return self.messages[0] if self.messages else Message("assistant")
+
+
+class Action(Struct, frozen=True):
+    """Something that a reply asked the client to do, by a tool call or in plain text."""
+
+    call_id: str
+    tool: str
+    command: str | None = None  # the shell text, if it runs a command
+    fault: Literal["unknown_tool", "invalid_json", "schema"] | None = None
+
+
+class ToolResult(Struct, frozen=True):
+    call_id: str
+    tool: str | None
+    outcome: ToolOutcome
+    exit_code: int | None = None  # as the client gave it, whatever the outcome
+    command: str | None = None
+    is_command: bool = False  # it reports on a shell command; outlives the command's text
+
+    @property
+    def failed(self) -> bool | None:
+        """None where nothing is known to have run to an end."""
+        if self.outcome in ("denied", "running", "unreadable"):
+            return None
+        return self.outcome not in ("ok", "benign")
