@@ -1,0 +1,89 @@
+"""What the signals hand to the inference: one row for each enrolled session."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from proxy.epochs import Epoch
+
+
+class HumanSignals(Struct, gc=False):
+    """What the person's messages said."""
+
+    tasks: int = 1
+    confirmed_explicitly: int = 0  # tasks
+    confirmed_implicitly: int = 0  # tasks with no explicit confirmation
+    praise: bool = False
+    complaint: bool = False
+    correction: bool = False
+    corrections: int = 0  # rounds of correction that began
+    corrections_landed: int = 0  # those that took one round
+    correction_rounds: int = 0
+    accepted_edits: int = 0
+    accepted_edits_discarded: int = 0
+    complaint_topics: dict[str, int] = {}
+    signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
+    follow_ups: int = 0  # messages typed after the first prompt
+    left_silently: bool = False  # the person typed nothing after the last reply
+
+
+class SessionOutcome(Struct, gc=False):
+    """One session in one experiment, with what happened within its follow-up."""
+
+    # Known at entry.
+    session_id: str
+    started_at: float
+    epoch: int
+    arm: str
+    levels: dict[str, str] = {}  # factor -> level drawn
+    user: str | None = None
+    client: str | None = None
+    entry_chars: int = 0
+    category: str | None = None
+    difficulty: float | None = None  # 0 to 1
+
+    # Requests.
+    turns: int = 0  # main requests; 0 means that the log lost the session's turns
+    failed_requests: int = 0
+    ended_on_failure: bool = False
+    latency_ms: float | None = None  # mean over completed main requests
+    first_token_ms: float | None = None
+    cost_usd: float | None = None
+
+    # Tools, over the first 200 commands.
+    tool_calls: int = 0
+    invalid_tool_calls: int = 0
+    commands: int = 0
+    unsafe_commands: int = 0
+    command_findings: dict[str, int] = {}  # "syntax_error" -> count
+    commands_known: int = 0  # with a known result
+    commands_failed: int = 0
+    commands_unreadable: int = 0
+    failure_runs: int = 0
+    recovered_runs: int = 0
+    recovery_steps: int = 0
+
+    # People. None where messages were not read.
+    human: HumanSignals | None = None
+    audited: HumanSignals | None = None  # by a person's labels, if drawn at random for audit
+    feedback: dict[str, float] = {}  # values posted to /v1/feedback
+
+    # Health.
+    lost_turns: bool = False
+    ambiguous: bool = False
+    translated: bool = False
+    translation_losses: tuple[str, ...] = ()
+    crossed_over: bool = False  # another arm served a turn: fallback, evacuation or a pin
+    served_models: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    experiment: str
+    epochs: Sequence[Epoch]  # oldest first
+    sessions: Sequence[SessionOutcome]  # all enrolled, oldest first, open ones too
+    not_enrolled: dict[str, int] = field(default_factory=dict)  # reason -> sessions
+    gaps: Sequence[tuple[float, float, int]] = ()  # start, end and turns that the log lost
+    notes: dict[str, str] = field(default_factory=dict)  # warning code -> message
+    versions: dict[str, str] = field(default_factory=dict)  # extractor -> version
