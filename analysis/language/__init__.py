@@ -1,0 +1,1 @@
+"""Reading what people type to their agents, with a small local model."""
