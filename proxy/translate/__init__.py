@@ -1,0 +1,101 @@
+"""Translation between APIs, seen from the serving process.
+
+litellm runs in a child process, so that its import time, memory and CPU never touch relayed
+streams. The child answers as an upstream that speaks the client's API would.
+"""
+
+import asyncio
+import contextlib
+import secrets
+import sys
+from collections.abc import Mapping
+
+import aiohttp
+import msgspec
+
+from proxy.config import Api, Upstream
+from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, USAGE_UNKNOWN, Job, Setup
+
+__all__ = ["DROPPED_HEADER", "USAGE_HEADER", "USAGE_UNKNOWN", "Translator"]
+
+_START_SECONDS = 180
+# The child reports a silent upstream itself; this margin lets that report arrive first.
+_MARGIN_SECONDS = 5
+
+
+class Translator:
+    def __init__(self, connect_timeout: float, idle_timeout: float) -> None:
+        self._setup = Setup(secrets.token_hex(16), connect_timeout, idle_timeout)
+        self._process: asyncio.subprocess.Process | None = None
+        self._starting: asyncio.Task[int] | None = None
+        self._session: aiohttp.ClientSession | None = None
+
+    async def start(self) -> None:
+        """Return once the child is ready, starting it if it is not running."""
+        await self._port()
+
+    async def close(self) -> None:
+        if self._starting is not None:
+            self._starting.cancel()
+            await asyncio.gather(self._starting, return_exceptions=True)
+        await self._stop()
+        if self._session is not None:
+            await self._session.close()
+        self._starting = self._session = None
+
+    async def post(
+        self,
+        api: Api,
+        body: bytes,
+        headers: Mapping[str, str],
+        upstream: Upstream,
+        api_key: str | None,
+    ) -> aiohttp.ClientResponse:
+        """Send a request in the client's API. Closing the response hangs up on the upstream."""
+        port = await self._port()
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(sock_read=self._setup.idle_timeout + _MARGIN_SECONDS),
+                headers={"authorization": self._setup.secret},
+            )
+        job = Job(
+            api=api,
+            upstream=upstream.model_dump(mode="json", exclude_none=True),
+            api_key=api_key,
+            headers={name.lower(): value for name, value in headers.items() if value.isascii()},
+        )
+        payload = aiohttp.BytesPayload(msgspec.json.encode(job) + b"\n" + body)
+        return await self._session.post(f"http://127.0.0.1:{port}/", data=payload)
+
+    async def _port(self) -> int:
+        if self._starting is None or (self._starting.done() and not self._running()):
+            self._starting = asyncio.create_task(self._launch())
+        # One client that hangs up must not cancel the start for the others.
+        return await asyncio.shield(self._starting)
+
+    def _running(self) -> bool:
+        return self._process is not None and self._process.returncode is None
+
+    async def _launch(self) -> int:
+        try:
+            # -P keeps files in the working directory from shadowing modules.
+            self._process = process = await asyncio.create_subprocess_exec(
+                *(sys.executable, "-P", "-m", "proxy.translate.worker"),
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                start_new_session=True,
+            )
+            assert process.stdin and process.stdout
+            process.stdin.write(msgspec.json.encode(self._setup) + b"\n")
+            return int(await asyncio.wait_for(process.stdout.readline(), _START_SECONDS))
+        except (OSError, ValueError) as error:
+            await self._stop()
+            raise aiohttp.ClientConnectionError("the translator did not start") from error
+
+    async def _stop(self) -> None:
+        if self._process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                self._process.kill()
+            await self._process.wait()
+            self._process = None
