@@ -1,24 +1,16 @@
 """What is known about each agent client."""
 
-from collections.abc import Mapping
+from proxy.clients.caller import Caller, identify
+from proxy.clients.client import Client
+from proxy.clients.human import human_text
+from proxy.clients.known import CLIENTS, expected_context_window, known_client
 
-from msgspec import Struct
-
-from proxy.turn import Kind, Message, Request
-
-
-class Caller(Struct, frozen=True):
-    client: str | None = None
-    session_ids: tuple[str, ...] = ()  # its own first, then those of the sessions it belongs to
-    kind: Kind = "main"
-    has_history: bool = False  # assistant turns precede it, the client's canned ones aside
-
-
-def identify(headers: Mapping[str, str], request: Request) -> Caller:
-    """Who sent a request, and why. `headers` has lower-case names. Runs on every request."""
-    return Caller(has_history=any(message.role == "assistant" for message in request.messages))
-
-
-def human_text(client: str | None, message: Message) -> str | None:
-    """What the person typed in a user message, without what the client put there."""
-    return message.text or None
+__all__ = [
+    "CLIENTS",
+    "Caller",
+    "Client",
+    "expected_context_window",
+    "human_text",
+    "identify",
+    "known_client",
+]

@@ -1,0 +1,119 @@
+"""Shell commands: their text in a tool's arguments, their syntax, and what an exit code means."""
+
+import re
+import shlex
+from collections.abc import Iterator
+from functools import cache
+
+import tree_sitter_bash
+from tree_sitter import Language, Node, Parser
+
+# Longer commands are files written through a here-document, and are not worth a parse per turn.
+MAX_PARSED_CHARS = 8000
+
+_SHELLS = {"bash", "sh", "zsh", "dash", "ksh", "fish", "pwsh", "powershell", "cmd"}
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c|-command|/c", re.IGNORECASE)
+_WRAPPERS = {"sudo", "env", "time", "nice", "nohup", "timeout", "stdbuf"}
+_WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?")
+
+# For these, exit code 1 means "no" or "they differ". Trouble is 2 and above.
+_QUESTIONS = {
+    *("grep", "egrep", "fgrep", "zgrep", "rg", "ag", "ack", "pgrep", "pidof", "findstr"),
+    *("diff", "cmp", "test", "[", "which", "type"),
+}
+_GIT_QUESTIONS = {"grep", "check-ignore", "merge-base"}
+_GIT_QUESTION_FLAGS = {"--quiet", "--exit-code", "--no-index"}
+# Steps before `&&` that are taken to have passed, unless the output shows otherwise.
+_PREAMBLES = {"cd", "pushd", "echo", "printf", "export", "set", "pwd", "true"}
+_PREAMBLE_ERROR = re.compile(r"\b(?:cd|pushd):")
+
+
+@cache
+def _bash() -> Language:
+    return Language(tree_sitter_bash.language())
+
+
+def parse(command: str) -> Node:
+    """The syntax tree of a bash command. Bad syntax sets `has_error`; nothing is raised."""
+    return Parser(_bash()).parse(command.encode(errors="replace")).root_node
+
+
+def words(command: Node) -> list[str]:
+    """The name and arguments of a `command` node, without outer quotes and leading wrappers."""
+    nodes = command.children_by_field_name("name") + command.children_by_field_name("argument")
+    found = [(node.text or b"").decode(errors="replace").strip("'\"") for node in nodes]
+    while found and program_name(found[0]) in _WRAPPERS:
+        del found[0]
+        while found and _WRAPPER_ARGUMENT.fullmatch(found[0]):
+            del found[0]
+    return found
+
+
+def program_name(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2].removesuffix(".exe")
+
+
+def from_argv(argv: list[str]) -> str:
+    """The script of `["bash", "-lc", script]`; any other list as a shell would read it."""
+    if len(argv) > 2 and program_name(argv[0]) in _SHELLS and _SCRIPT_FLAG.fullmatch(argv[-2]):
+        return argv[-1]
+    return argv[0] if len(argv) == 1 else shlex.join(argv)
+
+
+def is_answer(command: str, exit_code: int, output: str) -> bool:
+    """Whether a non-zero exit only answers a question, as when grep finds nothing.
+
+    Every step that could have set the code must be a question: `make && grep x` is a failure.
+    """
+    if exit_code not in (1, 123) or len(command) > MAX_PARSED_CHARS:
+        return False
+    tree = parse(command)
+    if tree.has_error:
+        return False
+    *earlier, last = list(_deciders(tree)) or [[]]
+    unexplained = [step for step in earlier if not _is_question(step, exit_code)]
+    if unexplained and _PREAMBLE_ERROR.search(output):
+        return False
+    return _is_question(last, exit_code) and all(
+        step and step[0] in _PREAMBLES for step in unexplained
+    )
+
+
+def _deciders(tree: Node) -> Iterator[list[str]]:
+    """The words of each step whose exit code could be the whole command's, in order."""
+    pending = [tree]
+    while pending:
+        node = pending.pop()
+        steps = [child for child in node.named_children if child.type != "comment"]
+        match node.type:
+            case "program" | "subshell" | "compound_statement" | "pipeline":
+                pending += steps[-1:]
+            case "list":
+                either = any(child.type == "||" for child in node.children)
+                pending += steps[-1:] if either else reversed(steps)
+            case "redirected_statement":
+                pending += steps[:1]
+            case "command":
+                yield words(node)
+            case "test_command" | "negated_command":
+                yield ["test"]
+            case "declaration_command" | "variable_assignment":
+                yield ["export"]
+            case _:
+                yield []
+
+
+def _is_question(step: list[str], exit_code: int) -> bool:
+    name, *arguments = step or [""]
+    name = program_name(name)
+    if name == "xargs":
+        # xargs turns any code from 1 to 125 into 123.
+        return not {"grep", "rg"}.isdisjoint(arguments)
+    if exit_code != 1:
+        return False
+    if name == "git":
+        return not _GIT_QUESTIONS.isdisjoint(arguments[:3]) or (
+            any(word.startswith("diff") for word in arguments[:3])
+            and not _GIT_QUESTION_FLAGS.isdisjoint(arguments)
+        )
+    return name in _QUESTIONS or (name == "command" and arguments[:1] == ["-v"])
