@@ -1,0 +1,5 @@
+"""The report object, and how it is built from a trial."""
+
+from analysis.report.model import Report
+
+__all__ = ["Report"]

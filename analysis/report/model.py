@@ -1,0 +1,316 @@
+"""The report object. Every output format renders it, and its JSON is the public contract.
+
+Figures are in percentage points unless their name gives another unit, and positive is better.
+A figure that the data cannot support is None, never NaN, and a `reason` beside it says why.
+"""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct
+
+Status = Literal[
+    "better",
+    "worse",
+    "no_worse",  # than the margin
+    "undecided",
+    "too_little_data",
+    "withheld",  # a health check failed, or the win comes from doing less
+    "descriptive",  # a sliding window or one category, which gives no verdict
+]
+
+
+class Difference(Struct, kw_only=True):
+    """One thing less another."""
+
+    difference: float | None = None
+    low: float | None = None  # the fixed-window 95% interval
+    high: float | None = None
+    sequential_low: float | None = None  # the anytime-valid interval
+    sequential_high: float | None = None
+    reason: str | None = None  # why a figure is missing, or an interval was widened
+
+
+class Rank(Struct, kw_only=True):
+    """1 is first. All the ranges of one ranking hold together with 95% confidence."""
+
+    rank: int
+    best: int
+    worst: int
+
+
+class Estimate(Struct, kw_only=True):
+    """One arm on one metric, against the report's baseline."""
+
+    net_improvement: float | None = None
+    low: float | None = None
+    high: float | None = None
+    sequential_low: float | None = None
+    sequential_high: float | None = None
+    mean: float | None = None  # as observed; for complaint and correction, the share with none
+    n: int = 0  # the arm's sessions that have this outcome
+    denominator: int | None = None  # of a conditional metric: commands, calls, corrections
+    reason: str | None = None
+    rank: Rank | None = None
+    # The figures above repeat one of these two; `Method.estimator` says which.
+    raw: Difference | None = None
+    adjusted: Difference | None = None
+
+
+class Metric(Struct, kw_only=True):
+    key: str
+    label: str  # worded so that more is better: "No complaint"
+    description: str
+    conditional_on: str | None = None  # what `Estimate.denominator` counts, if the arm sways it
+    weight: float = 0  # in the composite, after rescaling
+    unit: Literal["points", "value"] = "points"  # "value": feedback outside 0 to 1, as posted
+
+
+class Cost(Struct, kw_only=True):
+    per_session_usd: float | None = None
+    per_confirmed_task_usd: float | None = None
+    total_usd: float | None = None  # of the priced sessions
+    priced_sessions: int = 0
+    reason: str | None = None
+
+
+class Latency(Struct, kw_only=True):
+    """Over sessions, of each session's mean main request."""
+
+    median_ms: float | None = None
+    p90_ms: float | None = None
+    first_token_median_ms: float | None = None
+
+
+class Behaviour(Struct, kw_only=True):
+    """Shares of the arm's sessions, and their length. Outcomes all, and never adjusted for."""
+
+    no_commands: float | None = None
+    left_silently: float | None = None
+    failed_request: float | None = None
+    ended_on_failure: float | None = None
+    mean_turns: float | None = None
+    mean_follow_ups: float | None = None
+
+
+class Commands(Struct, kw_only=True):
+    total: int = 0
+    failed: int = 0
+    unreadable: int = 0
+    unsafe: int = 0
+    findings: dict[str, int] = {}  # commonest first
+    mean_recovery_steps: float | None = None
+
+
+class Steering(Struct, kw_only=True):
+    corrections: int = 0
+    landed: int = 0  # in one round
+    mean_rounds: float | None = None
+    accepted_edits: int = 0
+    over_correction: float | None = None  # the share of accepted edits that were thrown away
+
+
+class Delivery(Struct, kw_only=True):
+    """Sessions that did not get the arm's treatment whole. They still count for the arm."""
+
+    crossed_over: int = 0
+    translated: int = 0
+    translation_losses: dict[str, int] = {}  # what was lost -> sessions
+    served_models: dict[str, int] = {}  # as the upstream named them -> sessions
+
+
+class Point(Struct, kw_only=True):
+    """An arm's composite net improvement over one stretch of time."""
+
+    start: datetime
+    end: datetime
+    estimate: Estimate
+
+
+class ArmVerdict(Struct, kw_only=True):
+    """The arm against the control, on the composite."""
+
+    status: Status
+    sentence: str
+    effect: Difference
+    cheaper: bool = False
+    more_sessions: int | None = None  # roughly, over all arms, until this is settled
+
+
+class ArmReport(Struct, kw_only=True):
+    name: str
+    sessions: int
+    control: bool = False
+    model: str | None = None
+    family: str | None = None
+    open_weight: bool = False
+    state: Literal["active", "paused", "retired", "promoted"] = "active"
+    probability: float = 0  # of being drawn now, 0 to 1
+    metrics: dict[str, Estimate]  # always all twelve
+    categories: dict[str, dict[str, Estimate]] = {}  # category -> metric
+    feedback: dict[str, Estimate] = {}  # by the name posted to /v1/feedback
+    contributions: dict[str, float | None] = {}  # signal -> its part of the composite's figure
+    verdict: ArmVerdict | None = None  # None for the arm that the others are judged against
+    open_weight_rank: Rank | None = None
+    reweighted: Estimate | None = None  # the composite under `Report.task_mix`
+    without_heaviest_user: Estimate | None = None
+    timeline: list[Point] = []  # cumulative, from the window's start
+    weekly: list[Point] = []  # each week alone, from Monday 00:00 UTC
+    cost: Cost
+    latency: Latency
+    behaviour: Behaviour
+    commands: Commands
+    steering: Steering
+    delivery: Delivery
+    complaint_topics: dict[str, int] = {}  # commonest first
+    signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
+
+
+class Pair(Struct, kw_only=True):
+    """`arm` less `against`, on the composite."""
+
+    arm: str
+    against: str
+    effect: Difference
+    through_control: bool = False  # they ran side by side too little to compare directly
+
+
+class Generation(Pair, kw_only=True):
+    """An arm against the one before it in its family, in the config's order."""
+
+    family: str
+
+
+class Verdict(Struct, kw_only=True):
+    status: Status
+    sentence: str
+    against: str  # the control, unless it was never drawn beside another arm
+    winner: str | None = None
+    worse: list[str] = []  # arms shown to be worse than `against`
+    interval: Literal["sequential", "fixed"] = "sequential"  # fixed: on the config's end date
+    margin: float
+    more_sessions: int | None = None
+    more_days: float | None = None
+
+
+class Dropout(Struct, kw_only=True):
+    arm: str
+    layer: Literal["minimum", "composite", "cost", "latency"]
+    reason: str
+
+
+class Decision(Struct, kw_only=True):
+    """Category minimums first, then the composite, then cost and latency."""
+
+    choice: str | None = None
+    sentence: str
+    remaining: list[str] = []
+    dropped: list[Dropout] = []
+
+
+class Weighting(Struct, kw_only=True):
+    name: str
+    leader: str
+
+
+class Sensitivity(Struct, kw_only=True):
+    """Whether the arm with the highest composite keeps its lead under other weights."""
+
+    leader: str
+    survives: bool
+    sentence: str
+    alternatives: list[Weighting]
+
+
+class Level(Struct, kw_only=True):
+    name: str
+    sessions: int
+    metrics: dict[str, Estimate]  # against the factor's control
+
+
+class FactorReport(Struct, kw_only=True):
+    name: str
+    control: str
+    levels: list[Level]
+
+
+class CategoryProfile(Struct, kw_only=True):
+    name: str
+    sessions: int
+    share: float
+    mean_difficulty: float | None = None  # 0 to 1
+    difficulty: dict[str, int] = {}  # "easy", "medium", "hard" (thirds of the scale) -> sessions
+
+
+class Population(Struct, kw_only=True):
+    users: int = 0  # named ones
+    heaviest_user_share: float | None = None
+    clients: dict[str, int] = {}
+    open_sessions: int = 0  # still within their follow-up
+    uncompared_sessions: int = 0  # began while only one arm could be drawn
+    ambiguous_sessions: int = 0
+    audited_sessions: int = 0
+    not_enrolled: dict[str, int] = {}  # reason -> sessions, over the whole log
+    sessions_per_day: float | None = None
+
+
+class Check(Struct, kw_only=True):
+    code: str
+    label: str
+    status: Literal["ok", "warning", "failed"]  # "failed" withholds the verdict
+    message: str
+    p_value: float | None = None
+
+
+class Notice(Struct, kw_only=True):
+    code: str
+    message: str
+
+
+class EpochSummary(Struct, kw_only=True):
+    number: int
+    started_at: datetime
+    reason: str
+    probabilities: dict[str, float]
+    sessions: int
+
+
+class Method(Struct, kw_only=True):
+    summary: str  # one paragraph
+    estimator: Literal["raw", "adjusted"]
+    variance_ratio: float | None = None  # adjusted over raw, on the composite
+    audit_corrected: bool = False
+    planned_sessions: int
+    follow_up_hours: float
+    versions: dict[str, str] = {}  # netlift and each extractor
+
+
+class Report(Struct, kw_only=True):
+    experiment: str
+    sessions: int
+    baseline: str  # "average", or an arm
+    control: str
+    generated_at: datetime
+    since: datetime | None = None
+    until: datetime | None = None  # exclusive
+    category: str | None = None
+    include_open: bool = False
+    verdict: Verdict
+    warnings: list[Notice]  # failed checks first
+    arms: list[ArmReport]  # in the config's order; sort by `metrics["composite"].rank` to rank
+    metrics: list[Metric]  # the twelve, in display order
+    feedback_metrics: list[Metric] = []
+    decision: Decision
+    sensitivity: Sensitivity | None = None
+    pairs: list[Pair] = []  # each pair once, the later arm against the earlier
+    generations: list[Generation] = []
+    factors: list[FactorReport] = []
+    task_profile: list[CategoryProfile] = []  # largest first
+    task_mix: dict[str, float] = {}  # category -> share that `reweighted` uses
+    population: Population
+    health: list[Check]
+    epochs: list[EpochSummary] = []  # those with sessions in the window
+    method: Method
+
+    def arm(self, name: str) -> ArmReport:
+        return {arm.name: arm for arm in self.arms}[name]
