@@ -19,13 +19,12 @@ from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, USAGE_UNKNOWN, Job
 __all__ = ["DROPPED_HEADER", "USAGE_HEADER", "USAGE_UNKNOWN", "Translator"]
 
 _START_SECONDS = 180
-# The child reports a silent upstream itself; this margin lets that report arrive first.
-_MARGIN_SECONDS = 5
 
 
 class Translator:
     def __init__(self, connect_timeout: float, idle_timeout: float) -> None:
-        self._setup = Setup(secrets.token_hex(16), connect_timeout, idle_timeout)
+        self._setup = Setup(secrets.token_hex(16), connect_timeout)
+        self._idle_timeout = idle_timeout
         self._process: asyncio.subprocess.Process | None = None
         self._starting: asyncio.Task[int] | None = None
         self._session: aiohttp.ClientSession | None = None
@@ -56,7 +55,7 @@ class Translator:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_read=self._setup.idle_timeout + _MARGIN_SECONDS),
+                timeout=aiohttp.ClientTimeout(sock_read=self._idle_timeout),
                 headers={"authorization": self._setup.secret},
             )
         job = Job(

@@ -16,7 +16,6 @@ class Setup(Struct, frozen=True):
 
     secret: str
     connect_timeout: float
-    idle_timeout: float
 
 
 class Job(Struct, frozen=True):

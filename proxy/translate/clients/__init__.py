@@ -1,0 +1,16 @@
+"""The client's side: its request as a chat request, and a writer for its reply."""
+
+from collections.abc import Callable
+
+import proxy.translate.offline  # noqa: F401
+from proxy.config import Api, Upstream
+from proxy.translate.clients import chat, messages, responses
+from proxy.translate.exchange import Dropped
+from proxy.translate.pieces import Writer
+from proxy.turn import Json
+
+CLIENTS: dict[Api, Callable[[Json, Upstream, Dropped], tuple[Json, Writer]]] = {
+    "chat": chat.accept,
+    "responses": responses.accept,
+    "messages": messages.accept,
+}

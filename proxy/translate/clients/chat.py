@@ -1,0 +1,105 @@
+"""Chat completions clients."""
+
+import time
+
+from proxy.config import Upstream
+from proxy.protocols.wire import as_objects
+from proxy.translate.exchange import Dropped, Summary, refusal
+from proxy.translate.pieces import Events, Piece, Writer, new_id
+from proxy.turn import Json
+
+# These ask for parts of a reply that are not translated.
+_NOT_CARRIED = ("logprobs", "top_logprobs", "audio", "modalities", "web_search_options")
+
+
+def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writer]:
+    if body.get("n") not in (None, 1):
+        raise refusal("A request for several choices", "set n to 1")
+    if body.get("functions"):
+        raise refusal("The deprecated `functions` parameter", "use `tools`")
+    chat = {key: value for key, value in body.items() if value is not None}
+    for key in ("n", "stream_options", "functions"):
+        chat.pop(key, None)
+    for key in _NOT_CARRIED:
+        if chat.pop(key, None):
+            dropped.name("param", key)
+    chat["tools"] = []
+    for tool in as_objects(body.get("tools")):
+        if "function" in tool:
+            chat["tools"].append(tool)
+        else:
+            dropped.name("tool", tool.get("type"))
+    return without_idle_tool_options(chat), _ChatWriter()
+
+
+def without_idle_tool_options(chat: Json) -> Json:
+    """Upstreams refuse an empty tool list, and tool options with no tools."""
+    idle = () if chat.get("tools") else ("tools", "tool_choice", "parallel_tool_calls")
+    return {key: value for key, value in chat.items() if key not in idle}
+
+
+def openai_usage(summary: Summary, input_key: str, output_key: str) -> Json | None:
+    usage, prompt_tokens = summary.usage, summary.prompt_tokens
+    if prompt_tokens is None:
+        return None
+    counts: Json = {
+        input_key: prompt_tokens,
+        output_key: usage.output_tokens,
+        "total_tokens": prompt_tokens + (usage.output_tokens or 0),
+    }
+    if usage.cache_read_tokens is not None or usage.cache_write_tokens is not None:
+        cache = counts[f"{input_key}_details"] = {"cached_tokens": usage.cache_read_tokens or 0}
+        if usage.cache_write_tokens is not None:
+            cache["cache_write_tokens"] = usage.cache_write_tokens
+    if summary.reasoning_tokens is not None:
+        counts[f"{output_key}_details"] = {"reasoning_tokens": summary.reasoning_tokens}
+    return counts
+
+
+class _ChatWriter(Writer):
+    def __init__(self) -> None:
+        self._envelope: Json = {
+            "id": new_id("chatcmpl-"),
+            "object": "chat.completion.chunk",
+            "created": int(time.time()),
+        }
+        self._call_index = -1
+        self._thinking: list[Json] = []
+
+    def start(self, model: str) -> Events:
+        self._envelope["model"] = model
+        yield self._chunk({"role": "assistant"})
+
+    def open(self, piece: Piece) -> Events:
+        if piece.kind == "call":
+            self._call_index += 1
+            function = {"name": piece.name, "arguments": ""}
+            yield self._call({"id": piece.id, "type": "function", "function": function})
+
+    def extend(self, piece: Piece, text: str) -> Events:
+        if piece.kind == "call":
+            yield self._call({"function": {"arguments": text}})
+        else:
+            yield self._chunk({"content" if piece.kind == "text" else "reasoning_content": text})
+
+    def close(self, piece: Piece) -> Events:
+        if piece.seal:
+            self._thinking.append(piece.thinking_block())
+        yield from ()
+
+    def finish(self, reason: str, summary: Summary) -> Events:
+        # In one delta, since OpenAI's SDK cannot add up lists whose entries have no index.
+        yield self._chunk({"thinking_blocks": self._thinking} if self._thinking else {}, reason)
+        if usage := openai_usage(summary, "prompt_tokens", "completion_tokens"):
+            yield self._envelope | {"choices": [], "usage": usage} | openai_tier(summary)
+
+    def _call(self, fragment: Json) -> Json:
+        return self._chunk({"tool_calls": [{"index": self._call_index} | fragment]})
+
+    def _chunk(self, delta: Json, reason: str | None = None) -> Json:
+        return self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
+
+
+def openai_tier(summary: Summary) -> Json:
+    tier = summary.usage.service_tier
+    return {"service_tier": "default" if tier == "standard" else tier} if tier else {}

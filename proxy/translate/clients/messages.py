@@ -1,0 +1,184 @@
+"""Messages clients, such as Claude Code."""
+
+import re
+from typing import Any, cast
+
+from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
+
+from proxy.config import Upstream
+from proxy.protocols.wire import as_object, as_objects, as_text
+from proxy.translate.clients.chat import without_idle_tool_options
+from proxy.translate.exchange import Dropped, Summary
+from proxy.translate.job import USAGE_UNKNOWN
+from proxy.translate.pieces import Events, Piece, Writer, new_id
+from proxy.turn import Json
+
+_TRANSLATED = {
+    *("model", "messages", "system", "tools", "tool_choice", "stop_sequences"),
+    *("thinking", "output_config", "output_format"),
+}
+_NOT_CARRIED = {
+    *("metadata", "context_management", "container", "mcp_servers", "service_tier", "speed"),
+    *("inference_geo", "cache_control", "safeguards", "diagnostics", "fallbacks", "betas"),
+}
+_BLOCKS = {"text", "image", "document", "tool_use", "tool_result", "thinking", "redacted_thinking"}
+_TOOL_FIELDS = ("name", "description", "input_schema", "strict", "cache_control")
+# Its checksum changes every turn, which defeats any other vendor's prefix cache.
+_BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+_STOP_REASONS = {
+    "stop": "end_turn",
+    "tool_calls": "tool_use",
+    "length": "max_tokens",
+    "content_filter": "refusal",
+}
+
+
+def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writer]:
+    request = {key: body[key] for key in _TRANSLATED if body.get(key) is not None}
+    request["system"] = _system(body.get("system"))
+    request["tools"] = _tools(body, dropped)
+    request["messages"] = [_carried(message, dropped) for message in body["messages"]]
+    translated, long_names = LiteLLMAnthropicMessagesAdapter().translate_anthropic_to_openai(
+        cast(Any, request),
+        custom_llm_provider=upstream.provider or "hosted_vllm",
+        preserve_midturn_system=True,
+    )
+    chat: Json = dict(translated)
+    if as_object(body.get("tool_choice")).get("disable_parallel_tool_use"):
+        chat["parallel_tool_calls"] = False
+    _settle_reasoning(body, chat, upstream, dropped)
+    for key, value in body.items():
+        if key in _NOT_CARRIED:
+            if value:
+                dropped.name("param", key)
+        elif key not in _TRANSLATED and value is not None:
+            chat[key] = value
+    return without_idle_tool_options(chat), _MessagesWriter(long_names)
+
+
+def _system(system: object) -> list[Json]:
+    blocks = [{"type": "text", "text": system}] if isinstance(system, str) else as_objects(system)
+    return [
+        block | {"text": text}
+        for block in blocks
+        if (text := _BILLING_LINE.sub("", as_text(block.get("text"))))
+    ]
+
+
+def _tools(body: Json, dropped: Dropped) -> list[Json]:
+    tools = []
+    for tool in as_objects(body.get("tools")):
+        if "input_schema" in tool:
+            tools.append({key: tool[key] for key in _TOOL_FIELDS if key in tool})
+            if tool.get("input_examples"):
+                dropped.name("field", "input_examples")
+        else:
+            dropped.name("tool", tool.get("name") or tool.get("type"))
+    return tools
+
+
+def _carried(holder: Json, dropped: Dropped) -> Json:
+    """A message or a tool result, without the blocks that chat has no form for."""
+    if holder.get("is_error"):
+        dropped.name("field", "is_error")
+    if not isinstance(holder.get("content"), list):
+        return holder
+    blocks = []
+    for block in holder["content"]:
+        kind = block.get("type")
+        if kind == "tool_reference":
+            blocks.append({"type": "text", "text": f"{block.get('tool_name')} is available."})
+        elif kind in _BLOCKS and as_object(block.get("source")).get("type") != "file":
+            blocks.append(_carried(block, dropped))
+        else:
+            dropped.name("block", kind)
+    return holder | {"content": blocks or ""}
+
+
+def _settle_reasoning(body: Json, chat: Json, upstream: Upstream, dropped: Dropped) -> None:
+    if upstream.provider is None:
+        chat.pop("thinking", None)
+        # Compatible servers refuse a level that they do not know, and all know these three.
+        if (effort := chat.get("reasoning_effort")) not in (None, "low", "medium", "high"):
+            del chat["reasoning_effort"]
+            dropped.name("effort", effort)
+            if effort in ("xhigh", "max"):
+                chat["reasoning_effort"] = "high"
+    if not chat.keys() & {"thinking", "reasoning_effort"}:
+        if body.get("thinking"):
+            dropped.name("param", "thinking")
+        if as_object(body.get("output_config")).get("effort") and "output_config" not in chat:
+            dropped.name("param", "output_config.effort")
+
+
+class _MessagesWriter(Writer):
+    def __init__(self, long_names: dict[str, str]) -> None:
+        self._long_names = long_names
+        self._index = -1
+
+    def start(self, model: str) -> Events:
+        message = {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": model,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0, USAGE_UNKNOWN: True},
+        }
+        yield {"type": "message_start", "message": message}
+
+    def open(self, piece: Piece) -> Events:
+        self._index += 1
+        block: Json
+        match piece.kind:
+            case "text":
+                block = {"type": "text", "text": ""}
+            case "reasoning":
+                block = {"type": "thinking", "thinking": "", "signature": ""}
+            case "redacted":
+                block = piece.thinking_block()
+            case "call":
+                name = self._long_names.get(piece.name, piece.name)
+                block = {"type": "tool_use", "id": piece.id, "name": name, "input": {}}
+        yield {"type": "content_block_start", "index": self._index, "content_block": block}
+
+    def extend(self, piece: Piece, text: str) -> Events:
+        if piece.kind == "call":
+            yield self._delta({"type": "input_json_delta", "partial_json": text})
+        elif piece.kind == "reasoning":
+            yield self._delta({"type": "thinking_delta", "thinking": text})
+        else:
+            yield self._delta({"type": "text_delta", "text": text})
+
+    def close(self, piece: Piece) -> Events:
+        if piece.kind == "reasoning" and piece.seal:
+            yield self._delta({"type": "signature_delta", "signature": piece.seal})
+        yield {"type": "content_block_stop", "index": self._index}
+
+    def finish(self, reason: str, summary: Summary) -> Events:
+        delta = {"stop_reason": _STOP_REASONS[reason], "stop_sequence": None}
+        yield {"type": "message_delta", "delta": delta, "usage": _usage(summary)}
+        yield {"type": "message_stop"}
+
+    def _delta(self, delta: Json) -> Json:
+        return {"type": "content_block_delta", "index": self._index, "delta": delta}
+
+
+def _usage(summary: Summary) -> Json:
+    usage = summary.usage
+    counts: Json = {
+        "input_tokens": usage.input_tokens or 0,
+        "output_tokens": usage.output_tokens or 0,
+        "cache_read_input_tokens": usage.cache_read_tokens,
+        "cache_creation_input_tokens": usage.cache_write_tokens,
+        "service_tier": "standard" if usage.service_tier == "default" else usage.service_tier,
+        USAGE_UNKNOWN: summary.prompt_tokens is None,
+    }
+    if for_an_hour := usage.cache_write_1h_tokens:
+        counts["cache_creation"] = {
+            "ephemeral_1h_input_tokens": for_an_hour,
+            "ephemeral_5m_input_tokens": (usage.cache_write_tokens or 0) - for_an_hour,
+        }
+    return {key: value for key, value in counts.items() if value is not None}

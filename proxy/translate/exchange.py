@@ -1,0 +1,74 @@
+"""What passes between the client's side of a translation and the upstream's side.
+
+Chat completions are the common language: a request is turned into one, and a reply is read as
+chat deltas.
+"""
+
+import re
+from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass, field
+
+from proxy.config import Upstream
+from proxy.errors import RequestError
+from proxy.turn import Json, Usage
+
+_MOST_NAMES = 40
+
+
+class Dropped(set[str]):
+    """Names of what the translation could not carry."""
+
+    def name(self, kind: str, what: object) -> None:
+        self.add(f"{kind}:{re.sub(r'[^A-Za-z0-9_.-]', '_', str(what)[:48])}")
+
+    def header(self) -> str:
+        names = sorted(self)
+        return ",".join(names[:_MOST_NAMES] + ["more"] * (len(names) > _MOST_NAMES))
+
+
+@dataclass
+class Call:
+    """One request on its way to an upstream."""
+
+    chat: Json
+    upstream: Upstream
+    api_key: str | None
+    dropped: Dropped
+
+
+@dataclass
+class Summary:
+    """What is known of a reply besides its content. It fills in as the deltas are read."""
+
+    model: str
+    finish_reason: str | None = None  # stays None when the reply is cut off
+    usage: Usage = field(default_factory=Usage)
+    reasoning_tokens: int | None = None
+
+    @property
+    def prompt_tokens(self) -> int | None:
+        """Input with the cache included, or None unless the whole usage is known."""
+        usage = self.usage
+        if usage.input_tokens is None or usage.output_tokens is None:
+            return None
+        return usage.input_tokens + (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+
+
+@dataclass
+class Answer:
+    headers: Mapping[str, str]
+    summary: Summary
+    deltas: AsyncIterator[Json]  # an empty one is a sign of life
+
+
+class UpstreamError(RequestError):
+    def __init__(
+        self, status: int, code: str, message: str, headers: Mapping[str, str] | None = None
+    ) -> None:
+        super().__init__(status, code, message)
+        self.headers = headers or {}
+
+
+def refusal(what: str, remedy: str) -> RequestError:
+    message = f"{what} cannot be translated to this upstream's API; {remedy}"
+    return RequestError(400, "not_translatable", message)

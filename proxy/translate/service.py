@@ -1,0 +1,161 @@
+"""The translating process's one route: a client's request in, that API's reply out."""
+
+import hmac
+import re
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager
+
+import aiohttp
+import msgspec
+from aiohttp import web
+
+from proxy.config import Upstream
+from proxy.errors import RequestError
+from proxy.protocols import PROTOCOLS, sse, wire
+from proxy.translate import failures
+from proxy.translate.clients import CLIENTS
+from proxy.translate.exchange import Answer, Call, Dropped, UpstreamError
+from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Job, Setup
+from proxy.translate.pieces import Sequencer, Writer
+from proxy.translate.upstreams import direct, provider
+from proxy.turn import Json
+
+_RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
+_SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")
+_SIGN_OF_LIFE = b": working\n\n"
+
+
+def application(setup: Setup) -> web.Application:
+    session = direct.new_session(setup.connect_timeout)
+
+    async def translate(request: web.Request) -> web.StreamResponse:
+        secret = request.headers.get("authorization", "")
+        if not (secret.isascii() and hmac.compare_digest(secret, setup.secret)):
+            raise web.HTTPForbidden
+        head, _, body = (await request.content.read()).partition(b"\n")
+        job = msgspec.json.decode(head, type=Job)
+        return await _Translation(job, session, setup).answer(request, body)
+
+    async def close(_: web.Application) -> None:
+        await session.close()
+
+    app = web.Application()
+    app.router.add_post("/", translate)
+    app.on_cleanup.append(close)
+    return app
+
+
+class _Translation:
+    def __init__(self, job: Job, session: aiohttp.ClientSession, setup: Setup) -> None:
+        self._api = job.api
+        self._protocol = PROTOCOLS[job.api]
+        self._session = session
+        self._setup = setup
+        self._upstream = Upstream(**job.upstream)
+        self._key = _clients_key(job.headers) if self._upstream.forward_credentials else job.api_key
+        self._dropped = Dropped()
+
+    async def answer(self, request: web.Request, data: bytes) -> web.StreamResponse:
+        try:
+            body = wire.decode_request(data)
+            streamed = body.get("stream") is True
+            chat, writer = CLIENTS[self._api](body, self._upstream, self._dropped)
+            call = Call(chat | {"stream": streamed}, self._upstream, self._key, self._dropped)
+            used_ids = _call_ids(chat)
+            async with self._send(call) as answer:
+                batches = _batches(answer, Sequencer(writer, answer.summary, used_ids))
+                if streamed:
+                    return await self._stream(request, answer, batches, writer)
+                return await self._whole(answer, batches)
+        except RequestError as error:
+            return self._error(error)
+        except Exception as error:
+            # litellm meets a malformed request with whatever exception it runs into.
+            cause = f"{type(error).__name__}: {str(error)[:300]}"
+            message = f"The request cannot be translated to the upstream's API ({cause})"
+            return self._error(RequestError(400, "not_translatable", message))
+
+    def _send(self, call: Call) -> AbstractAsyncContextManager[Answer]:
+        if call.upstream.provider:
+            return provider.send(call, self._setup.connect_timeout)
+        return direct.send(call, self._session)
+
+    async def _whole(self, answer: Answer, batches: AsyncIterator[list[Json]]) -> web.Response:
+        assembler = self._protocol.assembler()
+        async for events in batches:
+            for event in events:
+                assembler.add(event)
+        if not assembler.finished:
+            raise UpstreamError(502, "upstream_cut_off", "The upstream's reply is not complete")
+        headers = self._headers(answer.headers)
+        if answer.summary.prompt_tokens is None:
+            headers[USAGE_HEADER] = "unknown"
+        return _json_response(200, assembler.body(), headers)
+
+    async def _stream(
+        self,
+        request: web.Request,
+        answer: Answer,
+        batches: AsyncIterator[list[Json]],
+        writer: Writer,
+    ) -> web.StreamResponse:
+        response = web.StreamResponse(headers=self._headers(answer.headers))
+        response.content_type = "text/event-stream"
+        await response.prepare(request)
+        named = self._api != "chat"
+        try:
+            async for events in batches:
+                data = b"".join(sse.encode_event(event, named=named) for event in events)
+                await response.write(data or _SIGN_OF_LIFE)
+            if answer.summary.finish_reason and not named:
+                await response.write(b"data: [DONE]\n\n")
+        except RequestError as error:
+            _, code, message = failures.for_client(error, self._api, self._secrets())
+            await response.write(self._protocol.error_event(code, message, writer.partial()))
+        except ConnectionError:
+            pass  # the serving process hung up
+        return response
+
+    def _error(self, error: RequestError) -> web.Response:
+        status, code, message = failures.for_client(error, self._api, self._secrets())
+        headers = self._headers(error.headers if isinstance(error, UpstreamError) else {})
+        return _json_response(status, self._protocol.error_body(status, code, message), headers)
+
+    def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
+        headers = {name: value for name, value in given.items() if _RELAYED.match(name.lower())}
+        return headers | ({DROPPED_HEADER: self._dropped.header()} if self._dropped else {})
+
+    def _secrets(self) -> list[str]:
+        options = self._upstream.provider_options
+        found = [self._key, *(options[name] for name in options if _SECRET_OPTION.search(name))]
+        found += [part for value in found for part in wire.as_object(value).values()]
+        # Placeholders such as "x" are no secret, and masking them would garble the message.
+        return [value for value in found if isinstance(value, str) and len(value) > 5]
+
+
+async def _batches(answer: Answer, sequencer: Sequencer) -> AsyncIterator[list[Json]]:
+    """The client's events for each delta. A cut-off reply gets no ending."""
+    try:
+        async for delta in answer.deltas:
+            yield list(sequencer.feed(delta))
+        if answer.summary.finish_reason:
+            yield list(sequencer.finish(answer.summary.finish_reason))
+    except RequestError:
+        raise
+    except Exception as error:
+        message = f"The upstream's reply cannot be translated ({type(error).__name__})"
+        raise UpstreamError(502, "not_translatable", message) from error
+
+
+def _call_ids(chat: Json) -> Iterable[str]:
+    messages = wire.as_objects(chat.get("messages"))
+    return [wire.as_text(message.get("tool_call_id")) for message in messages]
+
+
+def _clients_key(headers: Mapping[str, str]) -> str | None:
+    return headers.get("x-api-key") or headers.get("authorization", "").partition(" ")[2] or None
+
+
+def _json_response(status: int, body: Json, headers: Mapping[str, str]) -> web.Response:
+    data = wire.encode(body)
+    return web.Response(status=status, body=data, headers=headers, content_type="application/json")

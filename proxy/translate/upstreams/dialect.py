@@ -1,0 +1,68 @@
+"""What the translation must know of an API to call it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator
+
+from litellm.types.utils import ModelResponseStream
+from openai.types.chat.completion_create_params import CompletionCreateParamsBase
+
+from proxy.protocols.wire import as_integer, as_object, as_objects
+from proxy.translate.exchange import Call
+from proxy.turn import Json
+
+_CHAT_PARAMETERS = CompletionCreateParamsBase.__annotations__.keys()
+
+
+class Dialect(ABC):
+    """One request to one API. Choices are those of chat completion chunks."""
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+
+    @abstractmethod
+    def request(self, call: Call) -> Json: ...
+
+    @abstractmethod
+    def read_event(self, event: Json) -> Iterator[Json]:
+        """The choices in one stream event."""
+
+    @abstractmethod
+    def read_body(self, body: Json) -> Iterator[Json]:
+        """The choices that an unstreamed reply would have streamed."""
+
+
+def sort_parameters(call: Call, supported: Collection[str]) -> tuple[Json, Json]:
+    """Those that litellm can map, and those foreign to chat. The rest are named as dropped."""
+    mapped, foreign = {}, {}
+    for key, value in call.chat.items():
+        if key in ("model", "messages", "stream"):
+            continue
+        if key in supported:
+            mapped[key] = value
+        elif key not in _CHAT_PARAMETERS:
+            foreign[key] = value
+        elif value:
+            call.dropped.name("param", key)
+    return mapped, foreign
+
+
+def chunk_choices(chunk: ModelResponseStream) -> Iterator[Json]:
+    return (choice.model_dump(exclude_none=True, warnings=False) for choice in chunk.choices)
+
+
+def whole_choice(choice: Json) -> Iterator[Json]:
+    message = as_object(choice.get("message"))
+    blocks = as_objects(message.get("thinking_blocks"))
+    for block in blocks:
+        yield {"delta": {"reasoning_content": block.get("thinking"), "thinking_blocks": [block]}}
+    calls = [call | {"index": i} for i, call in enumerate(as_objects(message.get("tool_calls")))]
+    delta = message | {"tool_calls": calls}
+    if blocks:
+        delta |= {"reasoning_content": None, "reasoning": None, "thinking_blocks": None}
+    yield {"delta": delta, "finish_reason": choice.get("finish_reason") or "stop"}
+
+
+def reasoning_tokens(usage: object) -> int | None:
+    counts = as_object(usage)
+    details = counts.get("completion_tokens_details") or counts.get("output_tokens_details")
+    return as_integer(as_object(details).get("reasoning_tokens"))

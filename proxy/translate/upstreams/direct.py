@@ -1,0 +1,143 @@
+"""Calls an upstream that speaks one of the three APIs.
+
+litellm converts the messages, but the connection is ours: status, headers, usage and the end
+of the stream are then the upstream's own.
+"""
+
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+import aiohttp
+import msgspec
+
+from proxy.config import Api
+from proxy.protocols import PROTOCOLS, Protocol, sse, wire
+from proxy.translate.exchange import Answer, Call, Summary, UpstreamError
+from proxy.translate.failures import read_error
+from proxy.translate.upstreams.chat import ChatDialect
+from proxy.translate.upstreams.dialect import Dialect, reasoning_tokens
+from proxy.translate.upstreams.messages import MessagesDialect
+from proxy.translate.upstreams.responses import ResponsesDialect
+from proxy.turn import Json
+
+_DIALECTS: dict[Api, Callable[[], Dialect]] = {
+    "chat": ChatDialect,
+    "responses": ResponsesDialect,
+    "messages": MessagesDialect,
+}
+_MOST_BYTES = 256 << 20  # of one body or event
+_encode = msgspec.json.Encoder(enc_hook=lambda model: model.model_dump(exclude_none=True)).encode
+
+
+def new_session(connect_timeout: float) -> aiohttp.ClientSession:
+    """It has no read timeout: the serving process times the turn, and hangs up."""
+    return aiohttp.ClientSession(
+        # vLLM closes an idle connection after 5 s, and a POST on a closed one fails.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        headers={"content-type": "application/json"},
+        trust_env=True,
+    )
+
+
+@asynccontextmanager
+async def send(call: Call, session: aiohttp.ClientSession) -> AsyncIterator[Answer]:
+    api = call.upstream.apis[0]
+    protocol, dialect = PROTOCOLS[api], _DIALECTS[api]()
+    body = aiohttp.BytesPayload(_encode(dialect.request(call)))
+    url = f"{call.upstream.base_url}{protocol.path}"
+    try:
+        async with session.post(
+            url, data=body, headers=dialect.headers(call.api_key), allow_redirects=False
+        ) as response:
+            if response.status >= 300:
+                raise await _error(response)
+            summary = Summary(call.chat["model"])
+            streamed = call.chat["stream"] and response.content_type != "application/json"
+            read = _read_stream if streamed else _read_body
+            yield Answer(response.headers, summary, read(response, protocol, dialect, summary))
+    except (aiohttp.ClientError, TimeoutError) as error:
+        message = f"The upstream cannot be reached ({type(error).__name__})"
+        raise UpstreamError(502, "upstream_unreachable", message) from error
+
+
+async def _error(response: aiohttp.ClientResponse) -> UpstreamError:
+    if response.status < 400:
+        message = f"The upstream answered with a redirect ({response.status}); mend its base_url"
+        return UpstreamError(502, "upstream_redirect", message)
+    text = (await _read_all(response)).decode(errors="replace")
+    try:
+        body = wire.decode(text)
+    except ValueError:
+        body = text
+    return read_error(response.status, body, response.headers)
+
+
+async def _read_all(response: aiohttp.ClientResponse) -> bytes:
+    data = bytearray()
+    async for part in response.content.iter_any():
+        data += part
+        _check_size(data)
+    return bytes(data)
+
+
+def _check_size(data: bytearray) -> None:
+    if len(data) > _MOST_BYTES:
+        raise UpstreamError(502, "reply_too_large", "The upstream's reply is larger than 256 MB")
+
+
+async def _read_body(
+    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: Summary
+) -> AsyncIterator[Json]:
+    body = wire.decode_object(await _read_all(response))
+    if body is None:
+        raise UpstreamError(502, "invalid_reply", "The upstream's reply is not a JSON object")
+    _summarize(body, protocol, summary)
+    for choice in dialect.read_body(body):
+        summary.finish_reason = choice.get("finish_reason")
+        yield wire.as_object(choice.get("delta"))
+
+
+async def _read_stream(
+    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: Summary
+) -> AsyncIterator[Json]:
+    assembler, reason = protocol.assembler(), None
+    async for payload in _payloads(response):
+        if payload.startswith(b"[DONE]"):
+            assembler.finished = assembler.finished or protocol.api == "chat"
+            break
+        event = wire.decode_object(payload) or {}
+        envelope = wire.as_object(event.get(protocol.stream_envelope or "")) or event
+        summary.model = wire.as_text(envelope.get("model")) or summary.model
+        choices = list(dialect.read_event(event))
+        assembler.add(event)
+        for choice in choices or [{}]:
+            reason = choice.get("finish_reason") or reason
+            yield wire.as_object(choice.get("delta"))
+        if assembler.terminated:
+            break
+    _summarize(assembler.body(), protocol, summary)
+    if assembler.finished:
+        summary.finish_reason = reason or "stop"
+
+
+async def _payloads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Each event's data, and an empty object for a read that completes none."""
+    framer = sse.Framer()
+    try:
+        async for data in response.content.iter_any():
+            for payload in list(sse.payloads(framer.feed(data))) or [b"{}"]:
+                yield payload
+            _check_size(framer.unfinished)
+    except aiohttp.ClientError:
+        return  # the events so far tell whether the reply was whole
+
+
+def _summarize(body: Json, protocol: Protocol, summary: Summary) -> None:
+    reply = protocol.read_reply(body)
+    if reply.error:
+        raise read_error(None, body.get("error") or reply.error)
+    summary.model = reply.model or summary.model
+    summary.usage = reply.usage
+    summary.reasoning_tokens = reasoning_tokens(body.get("usage"))

@@ -1,0 +1,82 @@
+"""Messages upstreams."""
+
+from collections.abc import Iterator
+
+import httpx
+from litellm.llms.anthropic.chat.handler import ModelResponseIterator
+from litellm.llms.anthropic.chat.transformation import (
+    ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY,
+    AnthropicConfig,
+)
+from litellm.types.utils import ModelResponse
+
+from proxy.protocols.wire import as_object
+from proxy.translate.exchange import Call
+from proxy.translate.upstreams.dialect import Dialect, chunk_choices, sort_parameters, whole_choice
+from proxy.turn import Json
+
+# litellm leaves out, without a word, what it believes the model to refuse.
+_ARRIVES_AS = {
+    "temperature": {"temperature"},
+    "top_p": {"top_p"},
+    "thinking": {"thinking"},
+    "reasoning_effort": {"thinking", "output_config"},
+}
+
+
+class MessagesDialect(Dialect):
+    def __init__(self) -> None:
+        self._headers = {"anthropic-version": "2023-06-01"}
+        self._config = AnthropicConfig()
+        self._parser = ModelResponseIterator(None, sync_stream=False)
+
+    def headers(self, api_key: str | None) -> dict[str, str]:
+        # Anthropic reads the first; compatible servers read one or the other.
+        keys = {"x-api-key": api_key} | super().headers(api_key) if api_key else {}
+        return self._headers | keys
+
+    def request(self, call: Call) -> Json:
+        model = call.chat["model"]
+        supported = set(self._config.get_supported_openai_params(model)) - {"extra_headers"}
+        mapped, foreign = sort_parameters(call, supported)
+        options = self._config.map_openai_params(dict(mapped), {}, model, drop_params=True)
+        self._parser.json_mode = bool(options.pop("json_mode", False))
+        notes: Json = {"drop_params": True}
+        messages = [
+            message | {"role": "system"} if message["role"] == "developer" else message
+            for message in call.chat["messages"]
+        ]
+        body: Json = self._config.transform_request(model, messages, options, notes, self._headers)
+        self._parser.tool_name_reverse_map = notes.get(ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY, {})
+        for key in mapped.keys() & _ARRIVES_AS.keys():
+            if not body.keys() & _ARRIVES_AS[key]:
+                call.dropped.name("param", key)
+        return body | foreign | {"stream": call.chat["stream"]}
+
+    def read_event(self, event: Json) -> Iterator[Json]:
+        # Usage and errors are read by netlift's own reader, which takes them in any shape.
+        kind = event.get("type")
+        if kind == "message_delta":
+            yield {"finish_reason": _finish_reason(as_object(event.get("delta")))}
+        elif kind in ("content_block_start", "content_block_delta", "content_block_stop"):
+            yield from chunk_choices(self._parser.chunk_parser(event))
+
+    def read_body(self, body: Json) -> Iterator[Json]:
+        reply = self._config.transform_parsed_response(
+            {"model": "", "stop_reason": "end_turn"} | body | {"usage": {}},
+            httpx.Response(200),
+            ModelResponse(),
+            json_mode=self._parser.json_mode,
+            tool_name_reverse_map=self._parser.tool_name_reverse_map,
+        )
+        choice = reply.choices[0].model_dump(warnings=False)
+        return whole_choice(choice | {"finish_reason": _finish_reason(body)})
+
+
+def _finish_reason(message: Json) -> str:
+    match message.get("stop_reason"):
+        case "max_tokens" | "model_context_window_exceeded":
+            return "length"
+        case "refusal":
+            return "content_filter"
+    return "stop"

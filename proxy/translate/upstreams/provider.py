@@ -1,0 +1,160 @@
+"""Calls a provider through litellm, which knows its URLs, signatures and formats."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+import httpx
+import litellm
+import msgspec
+
+from proxy.errors import RequestError
+from proxy.protocols import PROTOCOLS, wire
+from proxy.translate.exchange import Answer, Call, Summary, UpstreamError
+from proxy.translate.upstreams.dialect import (
+    chunk_choices,
+    reasoning_tokens,
+    sort_parameters,
+    whole_choice,
+)
+from proxy.turn import Json
+
+# litellm's plain "ollama" flattens the conversation into one prompt and imitates tool calls.
+_ROUTES = {"ollama": "ollama_chat"}
+# These find their own credentials, or need none.
+_KEYLESS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
+# litellm counts these as parameters, but a client must not steer the call itself.
+_CALL_OPTIONS = {"extra_headers", "extra_body", "max_retries", "requestMetadata"}
+_READ_SECONDS = 7 * 86400  # the serving process times the turn
+
+
+@asynccontextmanager
+async def send(call: Call, connect_timeout: float) -> AsyncIterator[Answer]:
+    arguments = _arguments(call)
+    summary = Summary(call.chat["model"])
+    try:
+        timeout = httpx.Timeout(_READ_SECONDS, connect=connect_timeout)
+        reply = await litellm.acompletion(**({"timeout": timeout} | arguments))
+    except Exception as error:
+        raise _failure(error) from None
+    if not isinstance(reply, litellm.CustomStreamWrapper):
+        yield Answer(
+            _headers(reply), summary, _read_body(reply.model_dump(warnings=False), summary)
+        )
+        return
+    try:
+        deltas = _read_stream(reply, summary)
+        # Some providers are not called until the stream is read, and a refusal needs its status.
+        first = await anext(deltas, {})
+        yield Answer(_headers(reply), summary, _prepend(first, deltas))
+    finally:
+        await reply.aclose()
+
+
+def _arguments(call: Call) -> Json:
+    upstream = call.upstream
+    name = str(upstream.provider)
+    route, model = _ROUTES.get(name, name), call.chat["model"].removeprefix(f"{name}/")
+    if route not in litellm.provider_list:
+        raise RequestError(500, "unknown_provider", f"litellm has no provider called {name!r}")
+    options = upstream.provider_options
+    supported = litellm.get_supported_openai_params(options.get("base_model", model), route) or ()
+    allowed = {*supported, *options.get("allowed_openai_params", ()), "tools"} - _CALL_OPTIONS
+    mapped, foreign = sort_parameters(call, allowed)
+    if route in litellm.openai_compatible_providers or route in ("openai", "azure", "openrouter"):
+        mapped["extra_body"] = foreign | options.get("extra_body", {})
+    else:
+        for key in foreign:
+            call.dropped.name("param", key)
+    if call.chat["stream"] and upstream.stream_usage:
+        mapped["stream_options"] = {"include_usage": True}
+    # With no key at all, litellm would send the one in OPENAI_API_KEY to this base_url.
+    placeholder = "none" if upstream.base_url and not route.startswith(_KEYLESS) else None
+    connection = {"api_base": upstream.base_url, "api_key": call.api_key or placeholder}
+    arguments = {key: value for key, value in connection.items() if value} | options | mapped
+    _drop_refused_values(call, arguments, model, route)
+    return arguments | {
+        "model": f"{route}/{model}",
+        "messages": call.chat["messages"],
+        "stream": call.chat["stream"],
+        "num_retries": 0,
+        "max_retries": 0,
+    }
+
+
+def _drop_refused_values(call: Call, arguments: Json, model: str, route: str) -> None:
+    """A model may take a parameter but not this value, such as any temperature other than 1."""
+    for key in ("temperature", "top_p", "tool_choice", "parallel_tool_calls", "reasoning_effort"):
+        if key in call.chat and key in arguments:
+            try:
+                litellm.get_optional_params(
+                    model=model,
+                    custom_llm_provider=route,
+                    allowed_openai_params=arguments.get("allowed_openai_params"),
+                    **{key: arguments[key]},
+                )
+            except litellm.UnsupportedParamsError:
+                del arguments[key]
+                call.dropped.name("param", key)
+
+
+async def _prepend(first: Json, rest: AsyncIterator[Json]) -> AsyncIterator[Json]:
+    yield first
+    async for delta in rest:
+        yield delta
+
+
+async def _read_body(body: Json, summary: Summary) -> AsyncIterator[Json]:
+    _summarize(body, summary)
+    for choice in whole_choice(body["choices"][0]):
+        summary.finish_reason = choice.get("finish_reason")
+        yield choice["delta"]
+
+
+async def _read_stream(
+    stream: litellm.CustomStreamWrapper, summary: Summary
+) -> AsyncIterator[Json]:
+    reason = None
+    try:
+        async for chunk in stream:
+            if getattr(chunk, "usage", None):
+                _summarize(chunk.model_dump(warnings=False), summary)
+            for choice in chunk_choices(chunk):
+                reason = choice.get("finish_reason") or reason
+                yield wire.as_object(choice.get("delta"))
+    except Exception as error:
+        raise _failure(error) from None
+    # litellm makes up a finish reason for a stream that merely stops.
+    if stream.received_finish_reason or stream.intermittent_finish_reason:
+        summary.finish_reason = reason or "stop"
+
+
+def _summarize(body: Json, summary: Summary) -> None:
+    usage = wire.as_object(body.get("usage"))
+    if not usage.get("prompt_tokens"):
+        return  # litellm writes zeros where the provider gave no usage
+    details = wire.as_object(usage.get("prompt_tokens_details"))
+    lifetimes = wire.as_object(details.get("cache_creation_token_details"))
+    usage["prompt_tokens_details"] = {key: n for key, n in details.items() if n is not None}
+    summary.usage = msgspec.structs.replace(
+        PROTOCOLS["chat"].read_reply(body).usage,
+        cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
+    )
+    summary.reasoning_tokens = reasoning_tokens(usage)
+
+
+def _headers(reply: object) -> dict[str, str]:
+    given = getattr(reply, "_hidden_params", {}).get("additional_headers") or {}
+    return {name.removeprefix("llm_provider-"): str(value) for name, value in given.items()}
+
+
+def _failure(error: Exception) -> UpstreamError:
+    cause = getattr(error, "original_exception", None) or error
+    status = getattr(cause, "status_code", None)
+    if isinstance(cause, litellm.APIConnectionError) or status not in range(400, 600):
+        status = 502
+    headers = getattr(cause, "litellm_response_headers", None) or getattr(
+        getattr(cause, "response", None), "headers", {}
+    )
+    overflow = isinstance(cause, litellm.ContextWindowExceededError)
+    code = "context_length_exceeded" if overflow else "upstream_error"
+    return UpstreamError(int(status), code, str(cause).partition("\nTraceback")[0], headers)

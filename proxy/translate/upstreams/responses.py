@@ -1,0 +1,91 @@
+"""Responses upstreams, used without stored state."""
+
+from collections.abc import Iterator
+from typing import Any, cast
+
+from litellm.completion_extras.litellm_responses_transformation.transformation import (
+    LiteLLMResponsesTransformationHandler,
+    OpenAiResponsesToChatCompletionStreamIterator,
+)
+
+from proxy.protocols.wire import as_object, as_objects, text_parts
+from proxy.translate.exchange import Call
+from proxy.translate.upstreams.dialect import Dialect, chunk_choices, sort_parameters
+from proxy.turn import Json
+
+_SUPPORTED = {
+    *("max_tokens", "max_completion_tokens", "tools", "tool_choice", "parallel_tool_calls"),
+    *("response_format", "verbosity", "temperature", "top_p", "user", "metadata", "store"),
+    *("service_tier", "safety_identifier", "prompt_cache_key", "prompt_cache_retention"),
+    "reasoning_effort",
+}
+_FEWEST_OUTPUT_TOKENS = 16  # the API refuses less, and clients probe with 1
+
+
+class ResponsesDialect(Dialect):
+    def __init__(self) -> None:
+        self._parser = OpenAiResponsesToChatCompletionStreamIterator(
+            iter(()), sync_stream=True, streams_reasoning_signatures=True
+        )
+        self._open: set[object] = set()  # indexes of the items that are arriving as deltas
+
+    def request(self, call: Call) -> Json:
+        mapped, foreign = sort_parameters(call, _SUPPORTED)
+        if foreign.pop("top_k", None):
+            call.dropped.name("param", "top_k")
+        model = call.chat["model"]
+        translated = LiteLLMResponsesTransformationHandler().transform_request(
+            model, call.chat["messages"], mapped, {"drop_params": True}, {}, cast(Any, None)
+        )
+        fields = _SUPPORTED | {"input", "instructions", "max_output_tokens", "text", "reasoning"}
+        body: Json = {key: value for key, value in translated.items() if key in fields} | foreign
+        if "max_output_tokens" in body:
+            body["max_output_tokens"] = max(body["max_output_tokens"], _FEWEST_OUTPUT_TOKENS)
+        if body.get("reasoning"):
+            body.setdefault("include", ["reasoning.encrypted_content"])
+        # Tools are lenient by default in chat, and strict here.
+        for tool in as_objects(body.get("tools")):
+            tool["strict"] = bool(tool.get("strict"))
+        return {"model": model, "store": False, "stream": call.chat["stream"]} | body
+
+    def read_event(self, event: Json) -> Iterator[Json]:
+        kind, index = event.get("type"), event.get("output_index")
+        if kind in ("response.completed", "response.incomplete", "response.done"):
+            yield {"finish_reason": _finish_reason(as_object(event.get("response")))}
+        elif kind == "response.output_item.done" and not self._open & {index, None}:
+            yield from self._read_item(index, as_object(event.get("item")))
+        elif kind == "response.reasoning_text.delta":
+            self._open.add(index)
+            yield {"delta": {"reasoning_content": event.get("delta")}}
+        elif kind not in ("error", "response.failed") and event.get("delta") != "":
+            if event.get("delta") or as_object(event.get("item")).get("call_id"):
+                self._open.add(index)
+            yield from chunk_choices(self._parser.chunk_parser(event))
+        if kind == "response.output_item.done":
+            self._open -= {index, None}
+
+    def read_body(self, body: Json) -> Iterator[Json]:
+        for index, item in enumerate(as_objects(body.get("output"))):
+            yield from self._read_item(index, item)
+        if "output" in body:
+            yield {"finish_reason": _finish_reason(body)}
+
+    def _read_item(self, index: object, item: Json) -> Iterator[Json]:
+        """An item that came whole, with no deltas before it."""
+        if item.get("type") == "function_call":
+            call = {"id": item.get("call_id"), "function": item}
+            yield {"delta": {"tool_calls": [call]}}
+        elif item.get("type") == "message":
+            yield {"delta": {"content": item.get("content")}}
+        elif item.get("type") == "reasoning":
+            thoughts = text_parts(item.get("summary")) or text_parts(item.get("content"))
+            yield {"delta": {"reasoning_content": "\n\n".join(thoughts)}}
+            done = {"type": "response.output_item.done", "output_index": index, "item": item}
+            yield from chunk_choices(self._parser.chunk_parser(done))
+
+
+def _finish_reason(response: Json) -> str:
+    if response.get("status") != "incomplete":
+        return "stop"
+    filtered = as_object(response.get("incomplete_details")).get("reason") == "content_filter"
+    return "content_filter" if filtered else "length"

@@ -1,0 +1,43 @@
+"""The translating process: `python -m proxy.translate.worker`, started by `Translator`."""
+
+import asyncio
+import os
+import signal
+import sys
+import threading
+from typing import TextIO
+
+import msgspec
+from aiohttp import web
+
+from proxy.translate.job import Setup
+
+
+def main() -> None:
+    # A service manager signals every process, but the parent needs this one while it drains.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # Nobody reads the pipe after the port, so a library's prints would fill it and block.
+    parent, sys.stdout = sys.stdout, open(os.devnull, "w")  # noqa: SIM115
+    asyncio.run(_serve(setup, parent))
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.buffer.read()
+    os._exit(0)
+
+
+async def _serve(setup: Setup, parent: TextIO) -> None:
+    from proxy.translate.service import application  # slow: it imports litellm
+
+    runner = web.AppRunner(application(setup), handler_cancellation=True, access_log=None)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+    print(runner.addresses[0][1], file=parent, flush=True)
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    main()
