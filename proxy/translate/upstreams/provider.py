@@ -9,7 +9,7 @@ import msgspec
 
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.translate.exchange import Answer, Call, Summary, UpstreamError
+from proxy.translate.exchange import Answer, Call, Summary, UpstreamError, refusal
 from proxy.translate.upstreams.dialect import (
     chunk_choices,
     reasoning_tokens,
@@ -56,11 +56,19 @@ def _arguments(call: Call) -> Json:
     route, model = _ROUTES.get(name, name), call.chat["model"].removeprefix(f"{name}/")
     if route not in litellm.provider_list:
         raise RequestError(500, "unknown_provider", f"litellm has no provider called {name!r}")
+    compatible = route in (*litellm.openai_compatible_providers, "openai", "azure", "openrouter")
+    if not compatible:
+        _refuse_links(call.chat["messages"])
+    if route == "ollama_chat":
+        # litellm asks localhost about an Ollama model that is missing from its table.
+        litellm.model_cost.setdefault(
+            f"{route}/{model}", {"litellm_provider": route, "mode": "chat"}
+        )
     options = upstream.provider_options
     supported = litellm.get_supported_openai_params(options.get("base_model", model), route) or ()
     allowed = {*supported, *options.get("allowed_openai_params", ()), "tools"} - _CALL_OPTIONS
     mapped, foreign = sort_parameters(call, allowed)
-    if route in litellm.openai_compatible_providers or route in ("openai", "azure", "openrouter"):
+    if compatible:
         mapped["extra_body"] = foreign | options.get("extra_body", {})
     else:
         for key in foreign:
@@ -79,6 +87,16 @@ def _arguments(call: Call) -> Json:
         "num_retries": 0,
         "max_retries": 0,
     }
+
+
+def _refuse_links(messages: list[Json]) -> None:
+    """litellm would download them, from inside the proxy's network."""
+    for message in messages:
+        for part in wire.as_objects(message.get("content")):
+            media = part.get("image_url") or part.get("file") or part.get("source")
+            for value in media.values() if isinstance(media, dict) else [media]:
+                if wire.as_text(value)[:64].lstrip().lower().startswith(("http:", "https:")):
+                    raise refusal("An image or file given by its URL", "send it as base64 data")
 
 
 def _drop_refused_values(call: Call, arguments: Json, model: str, route: str) -> None:
