@@ -306,7 +306,7 @@ class Report(Struct, kw_only=True):
     generations: list[Generation] = []
     factors: list[FactorReport] = []
     task_profile: list[CategoryProfile] = []  # largest first
-    task_mix: dict[str, float] = {}  # category -> share that `reweighted` uses
+    task_mix: dict[str, float] = {}  # category -> per cent that `reweighted` uses
     population: Population
     health: list[Check]
     epochs: list[EpochSummary] = []  # those with sessions in the window

@@ -1,0 +1,143 @@
+"""An arm's mean, and the effect of one arm against another.
+
+The estimator is augmented inverse-probability weighting, with the weights scaled to sum to one:
+
+    mean(a) = mean of m over eligible sessions + weighted mean of (y - m) over a's sessions
+
+where a session's weight is 1 / p(a) and m is any prediction made from what was known at entry.
+The probabilities are logged, not estimated, so a poor m costs precision and adds no bias. With
+no m and constant probabilities this is the plain mean, and a contrast has Welch's variance.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from analysis.inference.design import Design, Floats, Outcome
+from analysis.inference.intervals import ALPHA, fixed_width, sequential_width, two_sided_p
+
+MIN_SESSIONS = 30
+UNSEEN_EVENTS = fixed_width() ** 2  # makes the interval about 0 of n as wide as Wilson's
+NEGLIGIBLE = 1e-10
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True, eq=False)
+class Effect:
+    value: float
+    # Each session's part in the error, then an entry an arm for doubt that no session shows.
+    # Sums of effects add these, which carries their covariance along.
+    scores: Floats
+    sessions: int  # in which the arms could be drawn
+    own: int  # of the arm, with this outcome
+    other: int  # of the arm that it is compared with
+    flat: bool = False  # in some arm, every session had the same outcome
+    varies: bool = True  # in some arm, they did not
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self.scores @ self.scores)
+
+    @property
+    def thin(self) -> bool:
+        return min(self.own, self.other) < MIN_SESSIONS
+
+    @property
+    def blank(self) -> bool:
+        """Nothing varies, within the arms or between them."""
+        return not self.varies and (abs(self.value) < NEGLIGIBLE or self.error < NEGLIGIBLE)
+
+    @property
+    def p_value(self) -> float:
+        return two_sided_p(self.value / self.error) if self.error else 1.0
+
+    def fixed(self, alpha: float = ALPHA) -> Interval | None:
+        """The interval for a single look, or None if the data cannot support one."""
+        return None if self.thin or self.blank else self._around(fixed_width(alpha))
+
+    def sequential(self, alpha: float, planned: int) -> Interval | None:
+        """The interval that holds at every look, or None if the data cannot support one."""
+        if self.thin or self.blank:
+            return None
+        return self._around(sequential_width(self.sessions, planned, alpha))
+
+    def _around(self, errors: float) -> Interval:
+        half = errors * self.error
+        return self.value - half, self.value + half
+
+    def __sub__(self, base: "Effect") -> "Effect":
+        return Effect(
+            self.value - base.value,
+            self.scores - base.scores,
+            min(self.sessions, base.sessions),
+            self.own,
+            base.own,
+            self.flat or base.flat,
+            self.varies or base.varies,
+        )
+
+
+def level(design: Design, outcome: Outcome, arm: int, beside: int | None = None) -> Effect | None:
+    """The arm's mean or rate, had it served every session in which both arms could be drawn."""
+    eligible, own, weights = design.sample(arm, arm if beside is None else beside)
+    values = outcome.values[own]
+    counts = np.ones(len(own)) if outcome.denominators is None else outcome.denominators[own]
+    observed = int(np.count_nonzero(counts))
+    if not observed:
+        return None
+    sessions = int(np.count_nonzero(eligible))
+    mean_count = float(weights @ counts)
+    value = raw = float(weights @ values) / mean_count
+    residuals = values - raw * counts
+    flat = bool(np.abs(residuals).max() < NEGLIGIBLE)
+    scores = np.zeros(len(design.drawn) + design.arms)
+    if outcome.predicted is not None:
+        expected = float(outcome.predicted @ eligible) / sessions
+        drew = float(weights @ outcome.predicted[own])
+        value += (expected - drew) / mean_count
+        residuals = residuals - (outcome.predicted[own] - drew)
+        scores[: -design.arms] = (outcome.predicted - expected) * eligible / (sessions * mean_count)
+    parts = weights * residuals * (math.sqrt(observed / max(observed - 1, 1)) / mean_count)
+    scores[own] += parts
+    doubt = 0.0
+    if outcome.bounded:
+        event = float(weights @ weights) / mean_count
+        floor = _least_variance(raw, event, counts.sum() / observed, observed, flat)
+        doubt = max(0.0, floor - parts @ parts)
+    if outcome.correction is not None:
+        value += float(outcome.correction.shifts[arm])
+        doubt += outcome.correction.variances[arm]
+    scores[len(design.drawn) + arm] = math.sqrt(doubt)
+    return Effect(value, scores, sessions, observed, observed, flat, not flat)
+
+
+def _least_variance(mean: float, event: float, size: float, observed: int, flat: bool) -> float:
+    """A sample that happens to hold no rare event must not look precise.
+
+    `event` is how far one event moves the mean, and `size` how many a session holds. Where no
+    session differs from another, those not yet seen might differ in all their events at once.
+    """
+    reach = max(mean, 1 - mean) * event
+    floor = UNSEEN_EVENTS * reach**2 * (size**2 if flat else size)
+    return max(floor, 0.25 / observed) if observed < MIN_SESSIONS else floor
+
+
+def contrast(design: Design, outcome: Outcome, arm: int, against: int) -> Effect | None:
+    """The effect over sessions in which both could be drawn; None if either has none there."""
+    first, second = level(design, outcome, arm, against), level(design, outcome, against, arm)
+    return first - second if first and second else None
+
+
+def mixture(effects: Sequence[Effect], shares: Sequence[float]) -> Effect:
+    """A weighted mean of effects that come from separate sessions."""
+    return replace(
+        min(effects, key=lambda effect: min(effect.own, effect.other)),
+        value=sum(share * effect.value for effect, share in zip(effects, shares, strict=True)),
+        scores=np.concatenate([s * e.scores for e, s in zip(effects, shares, strict=True)]),
+        sessions=sum(effect.sessions for effect in effects),
+        flat=any(effect.flat for effect in effects),
+        varies=any(effect.varies for effect in effects),
+    )

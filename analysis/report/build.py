@@ -1,0 +1,195 @@
+"""Assembles the report."""
+
+import math
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from importlib.metadata import version
+
+import numpy as np
+from msgspec import structs
+
+from analysis.report import breakdowns, describe
+from analysis.report.decision import decide, sensitivity
+from analysis.report.estimates import (
+    Estimator,
+    add_raw_and_adjusted,
+    metric_estimates,
+    reweighted,
+    tidy,
+)
+from analysis.report.health import health
+from analysis.report.metrics import METRICS
+from analysis.report.model import ArmReport, Check, Decision, Method, Notice, Rank, Report, Verdict
+from analysis.report.study import Scope, Study
+from analysis.report.table import category_of
+from analysis.report.verdict import Judge
+from analysis.trial import Trial
+from analysis.window import Moment, read_window
+from proxy.config import Experiment
+from proxy.errors import NetliftError
+
+
+def build_report(
+    trial: Trial,
+    experiment_config: Experiment,
+    *,
+    since: Moment | None = None,
+    until: Moment | None = None,
+    baseline: str | None = None,
+    include_open: bool = False,
+    category: str | None = None,
+    task_mix: Mapping[str, float] | None = None,
+    now: datetime | None = None,
+) -> Report:
+    """Analyse the sessions that began in the window. `task_mix` replaces the config's."""
+    now = now or datetime.now(UTC)
+    scope = Scope(now, *read_window(since, until, now), category, include_open)
+    _check_categories(trial, [*(task_mix or ()), *([] if category is None else [category])])
+    study = Study(trial, experiment_config, scope)
+    estimator = Estimator.of(study, _baseline(study, baseline))
+    mix = _shares(task_mix or experiment_config.task_mix) if category is None else {}
+    arms = _arms(study, estimator, mix)
+    population = describe.population(study)
+    checks = health(study, arms, population)
+    judge = Judge(study, checks)
+    for arm, found in judge.arms.items():
+        arms[arm].verdict = found
+    verdict, decision = judge.verdict(), decide(judge)
+    _mention_minimum(verdict, decision)
+    pairs = breakdowns.pairs(study, judge.pair_alpha, estimator.planned)
+    return Report(
+        experiment=trial.experiment,
+        sessions=len(study.enrolled.sessions),
+        baseline=baseline or "average",
+        control=experiment_config.control,
+        generated_at=now,
+        since=scope.since,
+        until=scope.until,
+        category=category,
+        include_open=include_open,
+        verdict=verdict,
+        warnings=_warnings(trial, checks, arms),
+        arms=arms,
+        metrics=[structs.replace(m, weight=tidy(study.weights.get(m.key, 0))) for m in METRICS],
+        feedback_metrics=breakdowns.add_feedback(study, estimator, arms),
+        decision=decision,
+        sensitivity=sensitivity(study),
+        pairs=pairs,
+        generations=breakdowns.generations(arms, pairs),
+        factors=breakdowns.factors(study, estimator.planned),
+        task_profile=describe.task_profile(study),
+        task_mix={name: tidy(100 * share) for name, share in mix.items()},
+        population=population,
+        health=checks,
+        epochs=describe.epochs(study),
+        method=_method(study, verdict),
+    )
+
+
+def _baseline(study: Study, name: str | None) -> int | None:
+    if name in (None, "", "average"):
+        return None
+    if name not in study.names:
+        known = ", ".join(study.names)
+        raise NetliftError(f"the baseline {name!r} is not an arm; use average, or one of {known}")
+    return study.names.index(name)
+
+
+def _check_categories(trial: Trial, names: Sequence[str]) -> None:
+    known = sorted({category_of(session) for session in trial.sessions}) if names else []
+    for name in names:
+        if known and name not in known:
+            raise NetliftError(f"no session has the category {name!r}; use {', '.join(known)}")
+
+
+def _shares(mix: Mapping[str, float]) -> dict[str, float]:
+    total = sum(mix.values())
+    if mix and not (min(mix.values()) >= 0 and 0 < total < math.inf):
+        raise NetliftError("a task mix needs finite shares, none negative and at least one above 0")
+    return {name: share / total for name, share in mix.items() if share}
+
+
+def _arms(study: Study, estimator: Estimator, mix: dict[str, float]) -> list[ArmReport]:
+    overall = metric_estimates(study, estimator)
+    add_raw_and_adjusted(study, estimator, overall)
+    arms = [describe.describe_arm(study, arm, metrics) for arm, metrics in enumerate(overall)]
+    for name in study.categories:
+        within = metric_estimates(study, estimator.within(study.table.categories == name))
+        for arm, metrics in zip(arms, within, strict=True):
+            arm.categories[name] = metrics
+    open_weight = [index for index, arm in enumerate(arms) if arm.open_weight]
+    for index, place in study.composite.ranks(open_weight).items():
+        arms[index].open_weight_rank = Rank(rank=place.rank, best=place.best, worst=place.worst)
+    if mix:
+        for arm, estimate in zip(arms, reweighted(study, estimator, mix), strict=True):
+            arm.reweighted = estimate
+    _add_contributions(study, estimator, arms)
+    _add_without_heaviest_user(study, estimator, arms)
+    breakdowns.add_trends(study, estimator, arms)
+    return arms
+
+
+def _add_contributions(study: Study, estimator: Estimator, arms: Sequence[ArmReport]) -> None:
+    for key, weight in study.weights.items():
+        comparison = study.compare(study.headline(f"part:{key}"))
+        for index, arm in enumerate(arms):
+            effect = estimator.effect(comparison, index)
+            arm.contributions[key] = tidy(100 * weight * effect.value) if effect else None
+
+
+def _add_without_heaviest_user(
+    study: Study, estimator: Estimator, arms: Sequence[ArmReport]
+) -> None:
+    if heaviest := describe.heaviest_user(study):
+        others = np.array([session.user != heaviest[0] for session in study.table.sessions])
+        found = estimator.within(others).estimates(study.headline("composite"))
+        for arm, estimate in zip(arms, found, strict=True):
+            arm.without_heaviest_user = estimate
+
+
+def _mention_minimum(verdict: Verdict, decision: Decision) -> None:
+    for dropout in decision.dropped:
+        if dropout.arm == verdict.winner and dropout.layer == "minimum":
+            rest = f"; but {dropout.arm} {dropout.reason}, its minimum."
+            verdict.sentence = verdict.sentence.removesuffix(".") + rest
+
+
+def _warnings(trial: Trial, checks: Sequence[Check], arms: Sequence[ArmReport]) -> list[Notice]:
+    found = [Notice(code=c.code, message=c.message) for c in checks if c.status != "ok"]
+    if not any(check.status == "failed" for check in checks):
+        withheld = [a.verdict for a in arms if a.verdict and a.verdict.status == "withheld"]
+        found[:0] = [Notice(code="doing_less", message=verdict.sentence) for verdict in withheld]
+    return found + [Notice(code=code, message=message) for code, message in trial.notes.items()]
+
+
+def _method(study: Study, verdict: Verdict) -> Method:
+    hours = study.config.follow_up.total_seconds() / 3600
+    sentences = [
+        "Each session was assigned to an arm at random and counts once, for the arm that it drew, "
+        f"with what happened in its first {hours:.3g} hours.",
+        "Arms are compared over the periods in which both could be drawn, weighted by the logged "
+        "probabilities.",
+    ]
+    if study.adjusts:
+        sentences.append(
+            "Estimates are adjusted for what was known at entry: user, client, category, "
+            "difficulty, context length and period."
+        )
+    if study.audit_corrects:
+        sentences.append("Human signals are corrected for the classifier error found by audit.")
+    sentences.append(
+        "The verdict rests on 95% intervals read at the end date, corrected for the number of arms."
+        if verdict.interval == "fixed"
+        else "The 95% intervals hold for a single look; the verdict rests on wider, anytime-valid "
+        "ones, which hold however often they are read and are corrected for the number of arms."
+    )
+    ratio = study.variance_ratio
+    return Method(
+        summary=" ".join(sentences),
+        estimator="adjusted" if study.adjusts else "raw",
+        variance_ratio=None if ratio is None else round(ratio, 4),
+        audit_corrected=study.audit_corrects,
+        planned_sessions=study.config.planned_sessions,
+        follow_up_hours=hours,
+        versions={"netlift": version("netlift"), **study.trial.versions},
+    )

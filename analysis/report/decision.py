@@ -1,0 +1,160 @@
+"""Which arm to use: category minimums, then the composite, then cost and latency."""
+
+from typing import Literal
+
+from analysis.inference import ALPHA, level
+from analysis.report.metrics import METRICS
+from analysis.report.model import Decision, Dropout, Sensitivity, Weighting
+from analysis.report.study import Study
+from analysis.report.verdict import Judge
+
+Layer = Literal["minimum", "composite", "cost", "latency"]
+
+
+def decide(judge: Judge) -> Decision:
+    """An arm drops out only on evidence, by the same intervals as the verdict."""
+    study = judge.study
+    if judge.failed or study.descriptive:
+        return Decision(sentence="No choice is made without a verdict.")
+    if all(effect.thin for effect in study.composite.effects.values()):
+        return Decision(sentence="Too little data to choose an arm.")
+    if judge.waiting:
+        return Decision(sentence=f"The choice is due after {study.config.end_date}.")
+    field = _Field(judge)
+    field.apply_minimums()
+    field.apply_composite()
+    return field.choose()
+
+
+class _Field:
+    """The arms that are still in the running."""
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge, self.study, self.names = judge, judge.study, judge.names
+        self.remaining = sorted(self.study.composite.effects)
+        self.dropped: list[Dropout] = []
+        self.unproven: dict[int, str] = {}  # arm -> a category whose minimum is still open
+
+    def _drop(self, arm: int, layer: Layer, reason: str) -> None:
+        if arm in self.remaining:
+            self.remaining.remove(arm)
+            self.dropped.append(Dropout(arm=self.names[arm], layer=layer, reason=reason))
+
+    def apply_minimums(self) -> None:
+        study, minimums = self.study, self.study.config.category_minimums
+        alpha = ALPHA / max(1, len(minimums) * len(self.remaining))
+        for category, minimum in minimums.items():
+            rows = study.table.categories == category
+            design, outcome = study.design.take(rows), study.composite.outcome.take(rows)
+            for arm in list(self.remaining):
+                mean = level(design, outcome, arm)
+                interval = self.judge.interval(mean, alpha)
+                if mean and interval and interval[1] * 100 < minimum:
+                    reason = f"scores {mean.value * 100:.1f} in {category}, below {minimum:g}"
+                    self._drop(arm, "minimum", reason)
+                elif not interval or interval[0] * 100 < minimum:
+                    self.unproven[arm] = category
+
+    def apply_composite(self) -> None:
+        for arm, verdict in self.judge.arms.items():
+            if verdict.status == "withheld":
+                self._drop(arm, "composite", "its lead comes from doing less")
+        if not self.remaining:
+            return
+        leader = self._leader
+        for arm in [arm for arm in self.remaining if arm != leader]:
+            gap = self.study.composite.between(arm, leader)
+            interval = self.judge.interval(gap, self.judge.pair_alpha)
+            behind = gap and interval and interval[1] < 0 and not self._close(arm, leader)
+            if gap and behind and not self.judge.does_less(leader, arm, 0):
+                reason = f"{-gap.value * 100:.1f} points behind {self.names[leader]}"
+                self._drop(arm, "composite", reason)
+
+    @property
+    def _leader(self) -> int:
+        return max(self.remaining, key=lambda arm: self.study.composite.effects[arm].value)
+
+    def _close(self, arm: int, leader: int) -> bool:
+        """Whether the arm is shown to be within the margin of the leader."""
+        judge = self.judge
+        interval = judge.interval(self.study.composite.between(arm, leader), judge.pair_alpha)
+        within = interval is not None and interval[0] > -judge.margin
+        return within and not judge.does_less(arm, leader, -judge.margin)
+
+    def choose(self) -> Decision:
+        if not self.remaining:
+            return self._decision(None, "No arm meets the category minimums.")
+        leader = self._leader
+        if not all(self._close(arm, leader) for arm in self.remaining if arm != leader):
+            running = ", ".join(self.names[arm] for arm in self.remaining)
+            return self._decision(None, f"No choice yet: {running} are still in the running.")
+        why = "no other arm remains" if len(self.remaining) == 1 else self._break_tie()
+        choice = self.judge.anchor if self.judge.anchor in self.remaining else self._leader
+        name = self.names[choice]
+        if category := self.unproven.get(choice):
+            sentence = f"No choice yet: {name} is not yet shown to meet the minimum in {category}."
+            return self._decision(None, sentence)
+        return self._decision(name, f"Use {name}: {why}.")
+
+    def _break_tie(self) -> str:
+        layers: list[tuple[Layer, str, str, str]] = [
+            ("cost", "cost_usd", "costs more", "the cheapest"),
+            ("latency", "latency_ms", "is slower", "the fastest"),
+        ]
+        for layer, column, fault, merit in layers:
+            for arm in list(self.remaining):
+                rivals = (rival for rival in self.remaining if rival != arm)
+                better = next((r for r in rivals if self.judge.lower(column, r, arm)), None)
+                if better is not None:
+                    self._drop(arm, layer, f"{fault} than {self.names[better]}")
+            if len(self.remaining) == 1:
+                return f"it is {merit} of the arms within the margin of the best"
+        return "it is within the margin of the best, and no such arm is cheaper or faster"
+
+    def _decision(self, choice: str | None, sentence: str) -> Decision:
+        remaining = [self.names[arm] for arm in self.remaining]
+        return Decision(choice=choice, sentence=sentence, remaining=remaining, dropped=self.dropped)
+
+
+def sensitivity(study: Study) -> Sensitivity | None:
+    """The leader under equal weights, and with each signal doubled, halved or left out."""
+    arms = [arm for arm, effect in study.composite.effects.items() if not effect.thin]
+    if len(arms) < 2 or all(study.composite.effects[arm].blank for arm in arms):
+        return None
+    effects = {}
+    for key in study.weights:
+        found = study.compare(study.headline(f"part:{key}")).effects
+        effects[key] = {arm: found[arm].value for arm in arms}
+
+    def score(arm: int, weights: dict[str, float]) -> float:
+        return round(sum(weight * effects[key][arm] for key, weight in weights.items()), 12)
+
+    leader = max(arms, key=lambda arm: score(arm, study.weights))
+    alternatives = [
+        Weighting(
+            name=name, leader=study.names[max(arms, key=lambda a: (score(a, weights), a == leader))]
+        )
+        for name, weights in _other_weights(study.weights).items()
+    ]
+    name = study.names[leader]
+    upsets = [other for other in alternatives if other.leader != name]
+    sentence = f"{name} has the highest composite under all {len(alternatives)} other weightings."
+    if upsets:
+        sentence = (
+            f"{name} loses its lead under {len(upsets)} of {len(alternatives)} other weightings; "
+            f"{upsets[0].leader} leads with {upsets[0].name}."
+        )
+    return Sensitivity(
+        leader=name, survives=not upsets, sentence=sentence, alternatives=alternatives
+    )
+
+
+def _other_weights(weights: dict[str, float]) -> dict[str, dict[str, float]]:
+    labels = {metric.key: metric.label.lower() for metric in METRICS}
+    others = {"equal weights": dict.fromkeys(weights, 1.0)}
+    for key, weight in weights.items():
+        for change, factor in (("doubled", 2), ("halved", 0.5), ("left out", 0)):
+            changed = weights | {key: weight * factor}
+            if weight and any(changed.values()):
+                others[f"“{labels[key]}” {change}"] = changed
+    return others

@@ -1,0 +1,243 @@
+"""Checks on the trial itself. Three of them can withhold the verdict; the others warn."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from analysis.inference import MIN_SESSIONS, Design, Outcome
+from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
+from analysis.report.model import ArmReport, Check, Population
+from analysis.report.study import MOST_UNREAD, Study
+
+DOMINANT_SHARE = 50  # per cent of sessions
+NOTABLE_UNREADABLE = 0.05
+
+
+def health(study: Study, arms: Sequence[ArmReport], population: Population) -> list[Check]:
+    """Failed checks first."""
+    enrolled = study.design_of(study.enrolled)
+    checks = [
+        _sample_ratio(study, enrolled),
+        _lost_turns(study, enrolled),
+        _unreadable(study),
+        _balance(study, enrolled),
+        _sample_size(arms),
+        _open(study),
+        _human_signals(study),
+        *_audit(study),
+        *_delivery(arms),
+        *_population(population),
+        *_unknown_categories(study),
+    ]
+    return sorted(checks, key=lambda check: ("failed", "warning", "ok").index(check.status))
+
+
+def _check(code: str, label: str, problem: str | None, fine: str) -> Check:
+    status = "warning" if problem else "ok"
+    return Check(code=code, label=label, status=status, message=problem or fine)
+
+
+def _tested(check: Check, p_value: float, failure: str) -> Check:
+    check.p_value = float(f"{p_value:.3g}")
+    if p_value < FAILING_P:
+        check.status, check.message = "failed", f"{failure} The verdict is withheld."
+    return check
+
+
+def _by_arm(study: Study, design: Design, amounts: object = None) -> str:
+    weights = None if amounts is None else np.asarray(amounts, dtype=float)
+    totals = np.bincount(design.drawn, weights, minlength=design.arms)
+    return ", ".join(f"{study.names[arm]} {totals[arm]:,.0f}" for arm in design.drawable)
+
+
+def _sample_ratio(study: Study, design: Design) -> Check:
+    p_value = sample_ratio(design, study.enrolled["epoch"].astype(np.intp))
+    expected = ", ".join(f"{design.probabilities[arm].sum():,.0f}" for arm in design.drawable)
+    return _tested(
+        _check("sample_ratio", "Sample ratio", None, "Each arm has its share of the sessions."),
+        p_value,
+        f"Sessions do not match the logged probabilities, over all or within an epoch: "
+        f"{_by_arm(study, design)}, against {expected} expected. Look for sessions lost or "
+        "deleted in one arm.",
+    )
+
+
+def _lost_turns(study: Study, design: Design) -> Check:
+    table = study.enrolled
+    empty = table["turns"] == 0
+    lost = empty | (table["lost_turns"] > 0)
+    times = table["started_at"]
+    reach = times.max() + study.config.follow_up.total_seconds() if len(times) else 0
+    gaps = [
+        turns for a, b, turns in study.trial.gaps if len(times) and times.min() <= b and a <= reach
+    ]
+    problems = []
+    if lost.any():
+        problems.append(
+            f"Sessions with turns missing from the log: {_by_arm(study, design, lost)}. The "
+            f"{empty.sum():,} with no turn at all are left out of the metrics."
+        )
+    if gaps:
+        problems.append(f"The proxy could not record {sum(gaps):,} turns in this period.")
+    return _tested(
+        _check("lost_turns", "Lost turns", " ".join(problems), "The log lost no turns."),
+        differs_by_arm(design, Outcome(lost.astype(float)), study.control),
+        f"The log lost turns in some arms more than others: {_by_arm(study, design, lost)}.",
+    )
+
+
+def _unreadable(study: Study) -> Check:
+    unreadable = study.table["commands_unreadable"]
+    results = unreadable + study.table["commands_known"]
+    share = unreadable.sum() / max(results.sum(), 1)
+    summary = f"{share:.1%} of command results could not be read"
+    problem = f"{summary}, as after a client update." if share > NOTABLE_UNREADABLE else None
+    return _tested(
+        _check("unreadable_results", "Unreadable tool results", problem, f"{summary}."),
+        differs_by_arm(study.design, Outcome(unreadable, results), study.control),
+        "More command results are unreadable in some arms than others, which may hide their "
+        f"failures: {_by_arm(study, study.design, unreadable)}.",
+    )
+
+
+def _balance(study: Study, design: Design) -> Check:
+    groups, numbers = study.enrolled.groups(), study.enrolled.numbers()
+    p_values = imbalance(design, list(groups.values()), list(numbers.values()))
+    uneven = [name for name, p in zip([*groups, *numbers], p_values, strict=True) if p < FAILING_P]
+    problem = f"The arms differ in {', '.join(uneven)} by more than chance explains."
+    fine = "The arms are alike in what was known at entry."
+    check = _check("covariate_balance", "Covariate balance", problem if uneven else None, fine)
+    check.p_value = float(f"{min(p_values):.3g}")
+    return check
+
+
+def _sample_size(arms: Sequence[ArmReport]) -> Check:
+    small = {
+        arm.name: count
+        for arm in arms
+        if (count := arm.metrics["request_success"].n) < MIN_SESSIONS
+        and (arm.sessions or arm.state == "active")
+    }
+    problem = f"Too little data: an interval needs {MIN_SESSIONS} sessions an arm ({_list(small)})."
+    fine = f"Every arm has at least {MIN_SESSIONS} sessions."
+    return _check("too_little_data", "Sample size", problem if small else None, fine)
+
+
+def _open(study: Study) -> Check:
+    count = f"{study.open:,} sessions are still within their follow-up"
+    if study.scope.include_open:
+        problem = f"{count} and are counted as they stand, so the figures may change."
+        return _check("open_sessions", "Open sessions", problem if study.open else None, "None.")
+    waiting = f"{count} and are not counted yet; --include-open counts them."
+    # Some are always open in a running experiment; it matters when they are most of it.
+    problem_if_most = waiting if study.open > len(study.enrolled.sessions) else None
+    return _check(
+        "open_sessions", "Open sessions", problem_if_most, waiting if study.open else "None."
+    )
+
+
+def _human_signals(study: Study) -> Check:
+    unread = 1 - study.people.read
+    rescaled = "The composite uses the tool and request signals only, rescaled."
+    counts = f"Sessions not read for human signals: {_by_arm(study, study.design, unread)}."
+    problem = None
+    if unread.any() and unread.all():
+        problem = f"Messages were not read for human signals. {rescaled}"
+    elif not study.reads_people:
+        problem = (
+            f"{counts} That is over {MOST_UNREAD:.0%} of an arm. {rescaled} The human metrics "
+            "cover the sessions that were read, which may not be typical."
+        )
+    elif unread.any():
+        problem = f"{counts} In the composite they take their arm's mean for those signals."
+    return _check("human_signals", "Human signals", problem, "Every session was read.")
+
+
+def _audit(study: Study) -> list[Check]:
+    if not study.audited or not study.config.audit_correction:
+        return []
+    sample = study.design.take(np.array(study.audited))
+    sizes = np.bincount(sample.drawn, minlength=sample.arms)
+    counts = f"Audited sessions: {_by_arm(study, sample)}."
+    problem = None
+    if not study.audit_corrects:
+        problem = f"{counts} Correcting classifier error takes {MIN_SESSIONS} in each of two arms."
+    elif any(sizes[arm] < MIN_SESSIONS for arm in study.design.drawable):
+        problem = f"{counts} An arm with under {MIN_SESSIONS} keeps wide intervals; audit more."
+    return [_check("audit", "Audit", problem, f"{counts} They correct the human signals.")]
+
+
+def _delivery(arms: Sequence[ArmReport]) -> list[Check]:
+    changed = "; ".join(
+        f"{arm.name} by {_list(arm.delivery.served_models)}"
+        for arm in arms
+        if len(arm.delivery.served_models) > 1
+    )
+    crossed = _list(
+        {arm.name: arm.delivery.crossed_over for arm in arms if arm.delivery.crossed_over}
+    )
+    translated = {arm.name: arm.delivery.translated for arm in arms if arm.delivery.translated}
+    losses = sum((Counter(arm.delivery.translation_losses) for arm in arms), Counter())
+    shares = [arm.delivery.translated / arm.sessions for arm in arms if arm.sessions]
+    uneven = bool(translated) and (min(shares) == 0 or max(shares) - min(shares) > 0.2)
+    translation = f"Sessions translated between protocols: {_list(translated)}."
+    if uneven:
+        translation += " Only some arms bear that, so the result measures model and translation."
+    if losses:
+        translation += f" Lost in translation: {_list(losses)}."
+    return [
+        _check(
+            "served_model",
+            "Served model",
+            changed and f"More than one model served an arm (in sessions): {changed}.",
+            "No arm changed its model.",
+        ),
+        _check(
+            "crossover",
+            "Crossover",
+            crossed
+            and f"Sessions partly served by another arm count for the arm drawn: {crossed}.",
+            "Every session stayed on its arm.",
+        ),
+        _check(
+            "translation",
+            "Translation",
+            translation if uneven or losses else None,
+            translation if translated else "No session was translated.",
+        ),
+    ]
+
+
+def _population(population: Population) -> list[Check]:
+    share, ambiguous = population.heaviest_user_share, population.ambiguous_sessions
+    heaviest = f"The heaviest user has {share:.0f}% of the sessions." if share else None
+    dominant = (
+        f"{heaviest} The result may not hold for others." if (share or 0) > DOMINANT_SHARE else None
+    )
+    unsure = f"{ambiguous:,} sessions had a request that also fitted a session in another arm."
+    return [
+        _check(
+            "dominant_user",
+            "Heaviest user",
+            dominant if population.users != 2 or (share or 0) > 75 else None,
+            heaviest or "Users are not named.",
+        ),
+        _check("ambiguous_sessions", "Ambiguous sessions", unsure if ambiguous else None, "None."),
+    ]
+
+
+def _unknown_categories(study: Study) -> list[Check]:
+    named = {*study.config.category_minimums, *study.config.task_mix}
+    unknown = sorted(named - set(study.categories))
+    if not unknown or not study.categories or study.scope.category is not None:
+        return []
+    problem = (
+        f"The config names categories with no sessions: {', '.join(unknown)}. "
+        f"The log has {', '.join(study.categories)}."
+    )
+    return [_check("unknown_category", "Categories", problem, "")]
+
+
+def _list(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())

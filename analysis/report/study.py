@@ -1,0 +1,209 @@
+"""The sessions that a report covers, as designs and outcomes that the estimators take."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, time, timedelta
+from functools import cached_property
+
+import numpy as np
+
+from analysis.inference import MIN_SESSIONS, Comparison, Design, Floats, Outcome
+from analysis.inference.adjustment import predict
+from analysis.inference.audit import correction
+from analysis.report import metrics
+from analysis.report.metrics import HUMAN_METRICS, HUMAN_SIGNALS, SIGNALS, People
+from analysis.report.table import Table, category_of
+from analysis.trial import SessionOutcome, Trial
+from proxy.config import Experiment
+
+MOST_UNREAD = 0.02  # of an arm's sessions, for human signals to stay in the composite
+ADJUST_FROM = 200  # sessions
+HEADLINE_ADJUSTED_FROM = 1000
+HEADLINE_VARIANCE_RATIO = 0.97
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which sessions count. Only what was known at entry decides it."""
+
+    now: datetime
+    since: datetime | None = None
+    until: datetime | None = None
+    category: str | None = None
+    include_open: bool = False
+
+
+def closing_time(config: Experiment) -> datetime | None:
+    if config.end_date is None:
+        return None
+    return datetime.combine(config.end_date, time(), UTC) + timedelta(days=1)
+
+
+class Study:
+    """`outcomes` holds the twelve metrics and, as "part:KEY", the composite's signals."""
+
+    def __init__(self, trial: Trial, config: Experiment, scope: Scope) -> None:
+        self.trial, self.config, self.scope = trial, config, scope
+        self.names = _arm_names(trial, config)
+        self.control = self.names.index(config.control)
+        began = self._began()
+        cutoff = (scope.now - config.follow_up).timestamp()
+        self.open = sum(session.started_at > cutoff for session in began)
+        self.enrolled = Table([s for s in began if scope.include_open or s.started_at <= cutoff])
+        # With no turn on record nothing is known of a session, and "no failure" would be false.
+        recorded = [session for session in self.enrolled.sessions if session.turns]
+        whole = len(recorded) == len(self.enrolled.sessions)
+        self.table = self.enrolled if whole else Table(recorded)
+        self.design = self.design_of(self.table)
+        self.people = People([session.human for session in recorded])
+        self.weights = self._weights()
+        self.uncorrected = self._outcomes(self.people)
+        self.outcomes = self.corrected(self.design)
+
+    def _began(self) -> list[SessionOutcome]:
+        scope = self.scope
+        start = scope.since.timestamp() if scope.since else -np.inf
+        ends = [end.timestamp() for end in (scope.until, closing_time(self.config)) if end]
+        end = min(ends, default=np.inf)
+        return [
+            session
+            for session in self.trial.sessions
+            if start <= session.started_at < end and scope.category in (None, category_of(session))
+        ]
+
+    def design_of(self, table: Table) -> Design:
+        shares = {epoch.number: epoch.arms.probabilities for epoch in self.trial.epochs}
+        return table.design(self.names, (session.arm for session in table.sessions), shares)
+
+    @cached_property
+    def descriptive(self) -> bool:
+        """Whether the scope leaves out the experiment's start, or all but one category."""
+        since, sessions = self.scope.since, self.trial.sessions
+        cut = since is not None and any(s.started_at < since.timestamp() for s in sessions)
+        return cut or self.scope.category is not None
+
+    @cached_property
+    def reads_people(self) -> bool:
+        """Whether enough of every arm was read for human signals to be in the composite."""
+        sizes = np.bincount(self.design.drawn)
+        unread = np.bincount(self.design.drawn, 1 - self.people.read)
+        return bool(np.all(unread <= MOST_UNREAD * sizes))
+
+    def _weights(self) -> dict[str, float]:
+        given = self.config.composite.model_dump()
+        usable = {k: given[k] for k in SIGNALS if self.reads_people or k not in HUMAN_SIGNALS}
+        total = sum(usable.values()) or 1
+        return {key: weight / total for key, weight in usable.items()}
+
+    def _outcomes(self, people: People) -> dict[str, Outcome]:
+        outcomes = metrics.tool_outcomes(self.table) | people.outcomes()
+        ended = self.table["ended_on_failure"]
+        parts = {
+            key: metrics.composite_part(outcomes[key], self.design.drawn, ended)
+            for key in self.weights
+        }
+        outcomes["composite"] = metrics.composite(parts, self.weights, len(ended))
+        return outcomes | {f"part:{key}": part for key, part in parts.items()}
+
+    @cached_property
+    def audited(self) -> list[int]:
+        return [row for row, s in enumerate(self.table.sessions) if s.audited and s.human]
+
+    @cached_property
+    def audit_corrects(self) -> bool:
+        sizes = Counter(self.design.drawn[self.audited])
+        return self.config.audit_correction and sum(n >= MIN_SESSIONS for n in sizes.values()) > 1
+
+    def corrected(self, design: Design) -> dict[str, Outcome]:
+        """The outcomes, with the classifier's error in each of the design's arms taken out."""
+        if not self.audit_corrects:
+            return self.uncorrected
+        rows = np.array(self.audited)
+        labelled = self._outcomes(People([s.audited or s.human for s in self.table.sessions]))
+        human = {key: self.weights[key] for key in HUMAN_SIGNALS if key in self.weights}
+        reaches = dict.fromkeys([*HUMAN_METRICS, *(f"part:{key}" for key in human)], 1.0)
+        if any(human.values()):
+            reaches["composite"] = max(human.values())
+        outcomes, sample = dict(self.uncorrected), design.take(rows)
+        for key, reach in reaches.items():
+            found = correction(sample, outcomes[key].take(rows), labelled[key].take(rows), reach)
+            outcomes[key] = replace(outcomes[key], correction=found)
+        return outcomes
+
+    @cached_property
+    def predictions(self) -> dict[str, Floats]:
+        table = self.table
+        if len(table.sessions) < ADJUST_FROM:
+            return {}
+        adaptive = any(epoch.overrides.weights for epoch in self.trial.epochs)
+        predicted = predict(
+            np.column_stack([outcome.centred for outcome in self.uncorrected.values()]),
+            self.design.drawn,
+            [*table.groups().values(), table.periods()],
+            list(table.numbers().values()),
+            folds=None if adaptive else table.folds(),
+        )
+        return dict(zip(self.uncorrected, np.ascontiguousarray(predicted.T), strict=True))
+
+    def adjusted(self, key: str, outcome: Outcome | None = None) -> Outcome | None:
+        if key not in self.predictions:
+            return None
+        return replace(outcome or self.outcomes[key], predicted=self.predictions[key])
+
+    @cached_property
+    def variance_ratio(self) -> float | None:
+        """How much of the composite's variance within arms is left after adjustment."""
+        if not self.predictions:
+            return None
+        values, drawn = self.outcomes["composite"].values, self.design.drawn
+        sizes = np.maximum(np.bincount(drawn), 1)
+        raw, adjusted = (
+            float(np.sum((y - (np.bincount(drawn, y) / sizes)[drawn]) ** 2))
+            for y in (values, values - self.predictions["composite"])
+        )
+        return adjusted / raw if raw > 1e-9 else None
+
+    @cached_property
+    def adjusts(self) -> bool:
+        """The raw figure can be checked by hand, so it leads unless adjusting buys precision."""
+        large = len(self.table.sessions) >= HEADLINE_ADJUSTED_FROM
+        ratio = self.variance_ratio
+        return large and ratio is not None and ratio <= HEADLINE_VARIANCE_RATIO
+
+    def headline(self, key: str) -> Outcome:
+        return (self.adjusted(key) if self.adjusts else None) or self.outcomes[key]
+
+    def compare(self, outcome: Outcome) -> Comparison:
+        return Comparison(self.design, outcome, self.control)
+
+    @cached_property
+    def composite(self) -> Comparison:
+        """The comparison on which the verdict rests."""
+        return self.compare(self.headline("composite"))
+
+    @cached_property
+    def categories(self) -> list[str]:
+        """Largest first."""
+        return [name for name, _ in Counter(self.table.categories).most_common()]
+
+    @cached_property
+    def sessions_per_day(self) -> float | None:
+        """Over the last four weeks; None until the log spans an hour."""
+        times = np.array([session.started_at for session in self.trial.sessions])
+        if not len(times) or np.ptp(times) < 3600:
+            return None
+        now = max(self.scope.now.timestamp(), times.max())
+        days = min(28, max(1, (now - times.min()) / 86400))
+        return float(np.count_nonzero(times >= now - days * 86400) / days) or None
+
+    def live(self, arm: int) -> bool:
+        epochs = self.trial.epochs
+        return bool(epochs and epochs[-1].arms.probabilities.get(self.names[arm]))
+
+
+def _arm_names(trial: Trial, config: Experiment) -> Sequence[str]:
+    """In the config's order, after those that have left it."""
+    logged = [name for epoch in trial.epochs for name in epoch.arms.probabilities]
+    logged += sorted({session.arm for session in trial.sessions})
+    return [*dict.fromkeys(name for name in logged if name not in config.arms), *config.arms]

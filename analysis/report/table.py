@@ -1,0 +1,74 @@
+"""Sessions as columns."""
+
+import zlib
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from analysis.inference import Design, Floats, Ints
+from analysis.inference.adjustment import FOLDS
+from analysis.trial import SessionOutcome
+
+UNCATEGORISED = "uncategorised"
+PERIODS = 12
+
+
+class Columns:
+    """A field of each record as an array of floats, with NaN for None."""
+
+    def __init__(self, records: Sequence[object]) -> None:
+        self._records = records
+        self._read: dict[str, Floats] = {}
+
+    def __getitem__(self, name: str) -> Floats:
+        if name not in self._read:
+            self._read[name] = np.array(list(map(attrgetter(name), self._records)), dtype=float)
+        return self._read[name]
+
+
+class Table(Columns):
+    def __init__(self, sessions: Sequence[SessionOutcome]) -> None:
+        super().__init__(sessions)
+        self.sessions = sessions
+        self.categories = np.array([category_of(session) for session in sessions], dtype=object)
+
+    def design(
+        self, names: Sequence[str], drawn: Iterable[str], shares: Mapping[int, Mapping[str, float]]
+    ) -> Design:
+        """`shares` holds each epoch's probabilities."""
+        position = {name: index for index, name in enumerate(names)}
+        numbers, epoch = np.unique(self["epoch"].astype(np.intp), return_inverse=True)
+        by_epoch = [[shares.get(n, {}).get(name, 0.0) for n in numbers] for name in names]
+        return Design(
+            np.array([position[name] for name in drawn], dtype=np.intp),
+            np.ascontiguousarray(np.array(by_epoch, dtype=float)[:, epoch]),
+        )
+
+    def groups(self) -> dict[str, Ints]:
+        """The categorical covariates. Like `numbers`, all were known at entry."""
+        return {
+            "user": codes(session.user for session in self.sessions),
+            "client": codes(session.client for session in self.sessions),
+            "category": codes(self.categories),
+        }
+
+    def numbers(self) -> dict[str, Floats]:
+        return {"difficulty": self["difficulty"], "entry length": np.log1p(self["entry_chars"])}
+
+    def periods(self) -> Ints:
+        return np.arange(len(self.sessions)) * PERIODS // len(self.sessions)
+
+    def folds(self) -> Ints:
+        """By id, so that a session keeps its fold as the log grows."""
+        hashes = [zlib.crc32(session.session_id.encode()) for session in self.sessions]
+        return np.array(hashes, dtype=np.intp) % FOLDS
+
+
+def category_of(session: SessionOutcome) -> str:
+    return session.category or UNCATEGORISED
+
+
+def codes(labels: Iterable[Hashable]) -> Ints:
+    seen: dict[Hashable, int] = {}
+    return np.array([seen.setdefault(label, len(seen)) for label in labels], dtype=np.intp)

@@ -1,0 +1,235 @@
+"""Each arm against the control, and the one sentence that sums them up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from analysis.inference import ALPHA, MIN_SESSIONS, Effect, Outcome, contrast, level
+from analysis.inference.effects import Interval
+from analysis.inference.intervals import sessions_needed
+from analysis.report.estimates import difference
+from analysis.report.metrics import optional
+from analysis.report.model import ArmVerdict, Check, Status, Verdict
+from analysis.report.study import Study, closing_time
+
+LEAST_PRICED = 0.9  # of an arm's sessions, for its cost to count as known
+_PRECEDENCE: tuple[Status, ...] = ("better", "withheld", "worse", "no_worse", "undecided")
+
+
+class Judge:
+    """Holds the rules of evidence: which interval decides, and what cannot count as a win."""
+
+    def __init__(self, study: Study, health: Sequence[Check]) -> None:
+        self.study, self.names = study, study.names
+        self.anchor = study.composite.anchor
+        self.margin = study.config.margin / 100
+        self.failed = [check for check in health if check.status == "failed"]
+        self.alpha = ALPHA / max(1, len(study.design.drawable) - 1)
+        closes, scope = closing_time(study.config), study.scope
+        self.final = closes is not None and (
+            scope.now >= closes + study.config.follow_up and (scope.until or closes) >= closes
+        )
+        # A team that takes the narrow interval on one date may not also stop early on a win.
+        self.waiting = closes is not None and not self.final
+
+    def interval(self, effect: Effect | None, alpha: float) -> Interval | None:
+        if effect is None:
+            return None
+        if self.final:
+            return effect.fixed(alpha)
+        return effect.sequential(alpha, self.study.config.planned_sessions)
+
+    @cached_property
+    def arms(self) -> dict[int, ArmVerdict]:
+        return {arm: self._judge(arm) for arm in range(len(self.names)) if arm != self.anchor}
+
+    def _judge(self, arm: int) -> ArmVerdict:
+        study = self.study
+        effect = study.composite.between(arm, self.anchor)
+        status, sentence = self._finding(arm, effect)
+        planned = None if study.descriptive else study.config.planned_sessions
+        verdict = ArmVerdict(
+            status=status, sentence=sentence, effect=difference(effect, self.alpha, planned)
+        )
+        if status in ("better", "no_worse") and self.lower("cost_usd", arm, self.anchor):
+            verdict.cheaper = True
+            verdict.sentence += ", and it is cheaper"
+        if status == "undecided" and effect and (more := self._more_sessions(arm, effect)):
+            verdict.more_sessions = more
+            verdict.sentence += f"; about {more:,} more sessions should settle it"
+        verdict.sentence += "."
+        return verdict
+
+    def _finding(self, arm: int, effect: Effect | None) -> tuple[Status, str]:
+        name, control = self.names[arm], self.names[self.anchor]
+        if self.failed:
+            return "withheld", f"No verdict, as a health check failed: {self.failed[0].label}"
+        if self.study.descriptive:
+            return "descriptive", self._description()
+        if effect is None or effect.thin:
+            return "too_little_data", (
+                f"Too little data to compare {name} with {control}: each needs {MIN_SESSIONS} "
+                f"sessions while both can be drawn{self._open_hint()}"
+            )
+        interval = self.interval(effect, self.alpha)
+        if interval is None:
+            return "undecided", f"Every session of {name} and {control} had the same outcome so far"
+        low, high = interval
+        size = f"{abs(effect.value) * 100:.1f} points"
+        span = f"95% interval {max(low, -1) * 100:+.1f} to {min(high, 1) * 100:+.1f}"
+        figures = f"({effect.value * 100:+.1f} points, {span})"
+        if high < 0:
+            return "worse", f"{name} is worse than {control} by {size} ({span})"
+        unknown = f"It is not yet known whether {name} is better than {control} {figures}"
+        if self.waiting:
+            return "undecided", f"{unknown}; the verdict is due after {self.study.config.end_date}"
+        if low > 0:
+            if habit := self.does_less(arm, self.anchor, 0):
+                return "withheld", f"The lead of {name} over {control} is withheld: {habit}"
+            return "better", f"{name} is better than {control} by {size} ({span})"
+        if low > -self.margin and not self.does_less(arm, self.anchor, -self.margin):
+            margin = f"{self.study.config.margin:g} points"
+            return "no_worse", f"{name} is no worse than {control} by over {margin} {figures}"
+        if self.final:
+            return (
+                "undecided",
+                f"The experiment ended without parting {name} from {control} {figures}",
+            )
+        return "undecided", unknown
+
+    def _description(self) -> str:
+        if not self.study.table.sessions:
+            return f"Too little data: no session counts in this view{self._open_hint()}"
+        if self.study.scope.category is not None:
+            return "No verdict: this view describes one category, and a verdict takes them all"
+        return "No verdict: this window leaves out the experiment's start, so it only describes"
+
+    def _open_hint(self) -> str:
+        if self.study.scope.include_open or not self.study.open:
+            return ""
+        return f" ({self.study.open:,} more are still within their follow-up)"
+
+    @cached_property
+    def _habits(self) -> dict[str, Outcome]:
+        table, people = self.study.table, self.study.people
+        flags = {
+            "ran no command": table["commands"] == 0,
+            "ended in silence": people["left_silently"] > 0,
+            "had a failed request": table["failed_requests"] > 0,
+        }
+        return {habit: Outcome(flag.astype(float)) for habit, flag in flags.items()}
+
+    def does_less(self, arm: int, against: int, bar: float) -> str | None:
+        """Why the arm no longer clears `bar` once its excess of empty sessions scores 0.
+
+        An excess that chance could explain must erase the estimate itself. One beyond chance
+        need only bring the interval down to the bar.
+        """
+        design, outcome = self.study.design, self.study.composite.outcome
+        kept = np.ones(len(design.drawn))
+        found, beyond_chance = [], False
+        for habit, flag in self._habits.items():
+            own, excess = level(design, flag, arm, against), contrast(design, flag, arm, against)
+            if own and excess and excess.value > 0:
+                kept *= 1 - flag.values * (design.drawn == arm) * excess.value / own.value
+                found.append((excess.value, habit))
+                beyond_chance |= excess.p_value < ALPHA / len(self._habits)
+        penalised = contrast(design, replace(outcome, values=outcome.values * kept), arm, against)
+        interval = self.interval(penalised, self.alpha)
+        if not found or not penalised or not interval:
+            return None
+        if (interval[0] if beyond_chance else penalised.value) > bar:
+            return None
+        share, habit = max(found)
+        return (
+            f"the share of its sessions that {habit} is {share * 100:.0f} points higher, "
+            "and the lead vanishes when that excess counts as failures"
+        )
+
+    def lower(self, column: str, arm: int, against: int) -> bool:
+        """Whether the arm's cost or latency is credibly below the other's."""
+        design = self.study.design
+        outcome = optional(self.study.table[column], bounded=False)
+        for index in (arm, against):
+            known = outcome.counts[design.drawn == index]
+            if known.sum() < LEAST_PRICED * len(known):
+                return False
+        effect = contrast(design, outcome, arm, against)
+        if effect and not effect.thin and not effect.varies:
+            return effect.value < -1e-12
+        interval = self.interval(effect, self.alpha)
+        return interval is not None and interval[1] < 0
+
+    def _more_sessions(self, arm: int, effect: Effect) -> int | None:
+        """Until the interval clears 0 or the margin, if the estimate stays where it is."""
+        study = self.study
+        if effect.blank or study.config.end_date or not study.live(arm) & study.live(self.anchor):
+            return None
+        gaps = abs(effect.value), effect.value + self.margin
+        spread, planned = effect.error * effect.sessions**0.5, study.config.planned_sessions
+        needed = sessions_needed(max(gaps), spread, planned=planned, alpha=self.alpha)
+        if needed is None or needed <= effect.sessions:
+            return None
+        return int(float(f"{needed - effect.sessions:.2g}"))
+
+    def verdict(self) -> Verdict:
+        lead = self._leading_arm()
+        verdict = Verdict(
+            status=self.arms[lead].status if lead is not None else "too_little_data",
+            sentence=self.arms[lead].sentence
+            if lead is not None
+            else "Too little data: the experiment has one arm, and nothing to compare it with.",
+            against=self.names[self.anchor],
+            worse=[self.names[arm] for arm, v in self.arms.items() if v.status == "worse"],
+            interval="fixed" if self.final else "sequential",
+            margin=self.study.config.margin,
+        )
+        if lead is None:
+            return verdict
+        if verdict.status == "better":
+            verdict.winner = self.names[lead]
+            if rivals := self._rivals(lead):
+                rest = f"; it leads {', '.join(rivals)}, but not yet clearly."
+                verdict.sentence = verdict.sentence.removesuffix(".") + rest
+        elif verdict.status == "worse":
+            self._name_control(verdict)
+        verdict.more_sessions = self.arms[lead].more_sessions
+        if verdict.more_sessions and (pace := self.study.sessions_per_day):
+            verdict.more_days = round(verdict.more_sessions / pace, 1)
+        return verdict
+
+    def _leading_arm(self) -> int | None:
+        """The arm whose finding matters most."""
+
+        def priority(arm: int) -> tuple[int, float]:
+            status, size = self.arms[arm].status, self.arms[arm].effect.difference or 0
+            order = _PRECEDENCE.index(status) if status in _PRECEDENCE else len(_PRECEDENCE)
+            return order, size if status == "worse" else -size
+
+        return min(self.arms, key=priority, default=None)
+
+    @property
+    def pair_alpha(self) -> float:
+        arms = len(self.study.design.drawable)
+        return ALPHA / max(1, arms * (arms - 1) // 2)
+
+    def _rivals(self, winner: int) -> list[str]:
+        composite = self.study.composite
+        rivals = []
+        for arm in sorted(composite.effects.keys() - {winner, self.anchor}):
+            gap = composite.between(winner, arm)
+            interval = self.interval(gap, self.pair_alpha)
+            if gap and gap.value >= 0 and (interval is None or interval[0] <= 0):
+                rivals.append(self.names[arm])
+        return rivals
+
+    def _name_control(self, verdict: Verdict) -> None:
+        """The control wins if it beat every other arm, and not by doing less."""
+        others = [arm for arm in self.study.design.drawable if arm != self.anchor]
+        if any(self.arms[arm].status != "worse" for arm in others):
+            rest = f"; no arm is yet known to be better than {verdict.against}."
+            verdict.sentence = verdict.sentence.removesuffix(".") + rest
+        elif not self.waiting and not any(self.does_less(self.anchor, arm, 0) for arm in others):
+            verdict.winner = verdict.against

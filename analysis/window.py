@@ -1,0 +1,51 @@
+"""Reads the ends of a report's window."""
+
+from datetime import UTC, date, datetime, time, timedelta
+
+from proxy.config import parse_duration
+from proxy.errors import NetliftError
+
+Moment = str | datetime | date | timedelta
+
+
+def read_window(
+    since: Moment | None, until: Moment | None, now: datetime
+) -> tuple[datetime | None, datetime | None]:
+    """The window's start and its exclusive end, in UTC.
+
+    A duration counts back from `now`. A date is that whole day in UTC, so both ends include it.
+    A timestamp with no offset is in UTC too: a report reads the same on every machine.
+    """
+    start = None if since is None else _read("since", since, now, timedelta())
+    end = None if until is None else _read("until", until, now, timedelta(days=1))
+    if start and end and start >= end:
+        raise NetliftError(
+            f"since ({start:%Y-%m-%d %H:%M:%S} UTC) is not before until "
+            f"({end:%Y-%m-%d %H:%M:%S} UTC); swap them, or widen the window"
+        )
+    return start, end
+
+
+def _read(name: str, given: Moment, now: datetime, into_day: timedelta) -> datetime:
+    try:
+        moment = _parse(given.strip()) if isinstance(given, str) else given
+        if isinstance(moment, timedelta):
+            return now - moment
+        if isinstance(moment, datetime):
+            return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
+        return datetime.combine(moment, time(), UTC) + into_day
+    except (ValueError, OverflowError):
+        raise NetliftError(
+            f"cannot read {name} {str(given)[:60]!r}; write a time ago (7d, 12h), a date "
+            "(2026-03-01) or a timestamp (2026-03-01T09:00:00Z)"
+        ) from None
+
+
+def _parse(text: str) -> datetime | date | timedelta:
+    try:
+        return parse_duration(text)
+    except ValueError:
+        try:
+            return date.fromisoformat(text)
+        except ValueError:
+            return datetime.fromisoformat(text.upper())
