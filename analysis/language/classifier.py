@@ -1,27 +1,65 @@
 """The local classifier: feedback in follow-up messages, and the kind of task in first requests."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 
-from analysis.language.encoder import EncoderUnavailable
+import numpy as np
+from safetensors.numpy import load_file
+
+from analysis.language import feedback, tasks
+from analysis.language.encoder import Encoder, Pretrained
+from analysis.language.graph import Floats
+from analysis.language.pretrained import EncoderUnavailable, locate
 from analysis.language.reading import Reading, TaskProfile, Utterance
+from analysis.language.version import VERSION, WEIGHTS_FILE
 
 __all__ = ["VERSION", "Classifier", "EncoderUnavailable"]
 
-VERSION = "local-0"
-
 
 class Classifier:
+    """A message's result depends on that message alone, never on others read with it."""
+
+    def __init__(self, pretrained: Pretrained, weights: Mapping[str, Floats]) -> None:
+        self._pretrained = pretrained
+        self._weights = weights
+
     @classmethod
     def load(cls, folder: Path | None = None) -> "Classifier":
-        raise EncoderUnavailable("this build has no classifier weights")
+        """Reads the encoder from `folder`, else from the cache, downloading it the first time."""
+        weights = {name: a.astype(np.float32) for name, a in load_file(WEIGHTS_FILE).items()}
+        return cls(Pretrained(locate(folder)), weights)
 
     def read(self, utterances: Sequence[Utterance]) -> list[Reading]:
-        raise NotImplementedError
+        """What each follow-up says about the work before it. Takes raw text, and denoises it."""
+        inputs = {utterance: feedback.model_input(utterance) for utterance in set(utterances)}
+        texts = [text for text in inputs.values() if text]
+        scores = dict(zip(texts, self.logits(texts), strict=True))
+        return [
+            feedback.interpret(scores[text]) if (text := inputs[utterance]) else feedback.silence()
+            for utterance in utterances
+        ]
 
     def profile(
         self,
         first_requests: Sequence[str],
         categories: Mapping[str, Sequence[str]] | None = None,
     ) -> list[TaskProfile]:
-        raise NotImplementedError
+        """Each request's kind of task. `categories` maps names to descriptions or examples."""
+        if not first_requests:
+            return []
+        return tasks.profiles(self._published, self._weights, first_requests, categories)
+
+    def logits(self, model_inputs: Sequence[str]) -> list[Floats]:
+        """The raw `feedback.OUTPUTS` for each text that `feedback.model_input` prepared."""
+        if not model_inputs:
+            return []
+        return self._tuned.encode(model_inputs, lambda s: feedback.logits(s, self._weights))
+
+    @cached_property
+    def _tuned(self) -> Encoder:
+        return Encoder(self._pretrained, self._weights)
+
+    @cached_property
+    def _published(self) -> Encoder:
+        return Encoder(self._pretrained)

@@ -83,7 +83,7 @@ def typed_text(text: str) -> str:
     """
     text = _without_injected_blocks(text)
     if len(text) > 2 * _EDGE_CHARACTERS:
-        text = _edges(_FENCE.sub(_fence_placeholder, text))
+        text = edges(_FENCE.sub(_fence_placeholder, text), _EDGE_CHARACTERS)
     text = unicodedata.normalize("NFC", _ESCAPES.sub("", re.sub(r"\r\n?", "\n", text)))
     text = _CLIENT_NOTE.sub("", _REQUEST_HEADING.split(text)[-1]).strip()
     if _TEMPLATED.match(text):
@@ -96,10 +96,11 @@ def typed_text(text: str) -> str:
     return "\n".join(line for line in lines if line)
 
 
-def _edges(text: str) -> str:
-    if len(text) <= 2 * _EDGE_CHARACTERS:
+def edges(text: str, characters: int) -> str:
+    """The first and the last `characters` of a long text."""
+    if len(text) <= 2 * characters:
         return text
-    return f"{text[:_EDGE_CHARACTERS]}\n{text[-_EDGE_CHARACTERS:]}"
+    return f"{text[:characters]}\n{text[-characters:]}"
 
 
 def _without_injected_blocks(text: str) -> str:

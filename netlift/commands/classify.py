@@ -1,0 +1,67 @@
+"""`netlift classify`: the local classifier as a filter over JSON lines."""
+
+import json
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from analysis.language.reading import Utterance
+from proxy.errors import NetliftError
+
+_CHUNK = 256
+
+
+@click.command()
+@click.argument("messages", type=click.File("rb"), default="-", metavar="[FILE]")
+@click.option(
+    "--encoder",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="NETLIFT_SIGNALS__ENCODER_DIR",
+    metavar="DIR",
+    help="Read the pretrained encoder from this folder instead of downloading it.",
+)
+def command(messages: BinaryIO, encoder: Path | None) -> None:
+    """Label follow-up messages: confirmation, praise, complaint, correction.
+
+    Reads JSON lines {"text", "previous_assistant"} from FILE or standard input, and prints
+    {"labels": [...], "new_task": bool} for each, in order.
+    """
+    utterances = _parse(messages)
+    if not utterances:
+        return
+    from analysis.language.classifier import Classifier  # keeps `netlift --help` quick
+
+    classifier = Classifier.load(encoder)
+    for start in range(0, len(utterances), _CHUNK):
+        for reading in classifier.read(utterances[start : start + _CHUNK]):
+            print(json.dumps({"labels": reading.labels, "new_task": reading.new_task}))
+        sys.stdout.flush()
+
+
+def _parse(lines: Iterable[bytes]) -> list[Utterance]:
+    """Every line is checked before any is labelled, so that output is never partial."""
+    utterances = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                utterances.append(_utterance(json.loads(text, strict=False), number))
+        except UnicodeDecodeError:
+            raise NetliftError(f"line {number} is not UTF-8; save the file as UTF-8") from None
+        except (ValueError, RecursionError) as error:
+            cause = getattr(error, "msg", "too large or too deep")
+            raise NetliftError(
+                f"line {number} is not JSON ({cause}); give one JSON object on each line"
+            ) from None
+    return utterances
+
+
+def _utterance(record: object, number: int) -> Utterance:
+    if not isinstance(record, dict) or not isinstance(record.get("text"), str):
+        raise NetliftError(f'line {number} must be an object with a string in "text"')
+    previous = record.get("previous_assistant")
+    if not isinstance(previous, str | None):
+        raise NetliftError(f'line {number}: "previous_assistant" must be a string or null')
+    return Utterance(record["text"], previous)

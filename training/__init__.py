@@ -1,0 +1,1 @@
+"""Rebuilds and scores the local classifier. Not part of the installed package."""

@@ -1,0 +1,151 @@
+"""Reads the corpus, splits it, and varies it for training."""
+
+import json
+import math
+import random
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from analysis.language.reading import LABELS, NEGATIVE, POSITIVE
+
+CORPUS = Path(__file__).parent / "corpus"
+
+_FLOW_PRECEDENCE = ("off", "same", "builds", "new")
+_QUESTION_ODDS = 0.3
+_JOIN_ODDS = 0.3
+_LONGEST_JOINED = 330
+
+
+@dataclass(frozen=True)
+class Example:
+    text: str
+    prev: str | None
+    labels: frozenset[str]
+    flow: str
+    topic: str | None
+    heated: bool | None
+    lang: str
+
+    @property
+    def positive(self) -> bool:
+        return not self.labels.isdisjoint(POSITIVE)
+
+    @property
+    def negative(self) -> bool:
+        return not self.labels.isdisjoint(NEGATIVE)
+
+    def flags(self) -> list[float]:
+        """The truth of each of `feedback.FLAGS`, NaN where the corpus does not say."""
+        heated = math.nan if self.heated is None else self.heated
+        labels = [label in self.labels for label in LABELS]
+        return [float(flag) for flag in (*labels, self.positive, self.negative, heated)]
+
+
+@dataclass(frozen=True)
+class Request:
+    text: str
+    category: str
+    difficulty: float
+
+
+def read_lines(path: Path) -> list[dict[str, Any]]:
+    with path.open(encoding="utf-8-sig") as file:
+        return [json.loads(line) for line in file if line.strip()]
+
+
+def held_out(text: str, one_in: int) -> bool:
+    return zlib.crc32(text.encode()) % one_in == 0
+
+
+def split_feedback() -> tuple[list[Example], list[Example]]:
+    """Training and held-out examples: whole English files, and a tenth of the multilingual ones."""
+    training, held = [], []
+    for path in sorted([*CORPUS.glob("en-*.jsonl"), *CORPUS.glob("multi-*.jsonl")]):
+        for line in read_lines(path):
+            example = Example(
+                line["text"],
+                line.get("prev"),
+                frozenset(line["labels"]),
+                line["flow"],
+                line.get("topic"),
+                line.get("heated"),
+                line.get("lang", "en"),
+            )
+            sampled = path.name.startswith("multi-") and held_out(example.text, 10)
+            (held if sampled or "heldout" in path.name else training).append(example)
+    seen = {example.text.lower() for example in training}
+    return training, [example for example in held if example.text.lower() not in seen]
+
+
+def split_requests() -> tuple[list[Request], list[Request]]:
+    """Training and held-out first requests, with difficulty rescaled from 1..3 to 0..1."""
+    requests = [
+        Request(line["text"], line["category"], (line["difficulty"] - 1) / 2)
+        for path in sorted(CORPUS.glob("requests-*.jsonl"))
+        for line in read_lines(path)
+    ]
+    held = [request for request in requests if held_out(request.text, 6)]
+    return [request for request in requests if request not in held], held
+
+
+def varied(examples: Sequence[Example], rng: random.Random) -> list[Example]:
+    """One epoch: each example once, some joined to others, mistyped or put after a question."""
+    partners = defaultdict(list)
+    for example in examples:
+        if example.flow != "off" and len(example.text) > 12:
+            partners[example.lang].append(example)
+    questions = [
+        e.prev for e in examples if e.prev and e.prev.endswith(("?", "？")) and not e.labels
+    ]
+    epoch = []
+    for example in examples:
+        if example.prev is None and rng.random() < _QUESTION_ODDS:
+            example = replace(example, prev=rng.choice(questions))
+        bare_answer = len(example.text) <= 12 and example.prev is not None
+        if not bare_answer and example.flow != "off" and rng.random() < _JOIN_ODDS:
+            example = _lengthened(example, partners[example.lang] or [example], rng)
+        epoch.append(replace(example, text=_mistyped(example.text, rng)))
+    return epoch
+
+
+def _lengthened(example: Example, partners: Sequence[Example], rng: random.Random) -> Example:
+    """Real messages run to several sentences, most of which judge nothing."""
+    parts = [example]
+    for _ in range(rng.choice((1, 1, 2, 3))):
+        drawn = rng.choices(partners, k=8)
+        partner = next((e for e in drawn if not e.labels or rng.random() < 0.08), example)
+        if partner not in parts and sum(len(e.text) for e in [*parts, partner]) < _LONGEST_JOINED:
+            parts.append(partner)
+    rng.shuffle(parts)
+    parts.sort(key=lambda part: not part.positive)
+    if len(parts) > 2 and rng.random() < 0.3:
+        text = "\n".join(f"{number}. {part.text}" for number, part in enumerate(parts, 1))
+    else:
+        text = "\n".join(part.text for part in parts)
+    faults = [part for part in parts if part.negative]
+    return replace(
+        example,
+        text=text,
+        labels=frozenset().union(*(part.labels for part in parts)),
+        flow="same" if faults else max((p.flow for p in parts), key=_FLOW_PRECEDENCE.index),
+        topic=next((part.topic for part in parts if part.topic), None),
+        heated=next((part.heated for part in faults), None),
+    )
+
+
+def _mistyped(text: str, rng: random.Random) -> str:
+    if rng.random() < 0.15:
+        text = text.replace("'", "")
+    if rng.random() < 0.3:
+        text = text.rstrip(".。") if text.endswith((".", "。")) else re.sub(r"(\w)$", r"\1.", text)
+    words = list(re.finditer(r"(?<![\[@])\b[a-z]{5,}", text))
+    if len(words) > 1 and rng.random() < 0.15:
+        word = rng.choice(words)
+        at = rng.randrange(word.start() + 1, word.end() - 1)
+        text = text[:at] + rng.choice((text[at + 1], text[at + 1] + text[at])) + text[at + 2 :]
+    return text

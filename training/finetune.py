@@ -1,0 +1,150 @@
+"""Fine-tunes the encoder for feedback, as a low-rank delta (LoRA, Hu et al. 2021)."""
+
+import random
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from analysis.language.encoder import POSITIONS, SEGMENTS, Pretrained
+from analysis.language.feedback import (
+    FLAG_SLICE,
+    FLOW_SLICE,
+    FLOWS,
+    OUTPUTS,
+    TOPIC_SLICE,
+    model_input,
+)
+from analysis.language.graph import HEADS, LAYERS, MATRICES, NORM_EPSILON, WIDTH, Floats
+from analysis.language.reading import TOPICS, Utterance
+from training.examples import Example, varied
+
+_RANK = 12
+_FROZEN_LAYERS = 2
+_BATCH = 24
+_LEARNING_RATE = 2e-3
+_DROPOUT = 0.1
+_SMOOTHING = 0.02
+_FLAG_WEIGHTS = torch.tensor([0.5, 0.5, 0.5, 0.5, 1.5, 1.5, 0.3])
+_UNKNOWN = -100
+
+Batch = list[tuple[list[int], Example]]
+
+
+class Network:
+    """The computation of `analysis.language.graph` and `feedback.logits`, with gradients."""
+
+    def __init__(self, pretrained: Pretrained) -> None:
+        self._pretrained = pretrained
+        self._fixed = {name: torch.tensor(array) for name, array in pretrained.layers().items()}
+        self.learned = {
+            "head.attention": torch.zeros(len(OUTPUTS), WIDTH),
+            "head.score": torch.randn(len(OUTPUTS), WIDTH) * 0.02,
+            "head.bias": torch.zeros(len(OUTPUTS)),
+        }
+        for index in range(_FROZEN_LAYERS, LAYERS):
+            for matrix in MATRICES:
+                name = f"encoder.layer.{index}.{matrix}"
+                rows, columns = self._fixed[f"{name}.weight"].shape
+                self.learned[f"{name}.down"] = torch.randn(_RANK, columns) * (3 * columns) ** -0.5
+                self.learned[f"{name}.up"] = torch.zeros(rows, _RANK)
+        for tensor in self.learned.values():
+            tensor.requires_grad_()
+
+    def logits(self, messages: Sequence[list[int]]) -> Tensor:
+        words = [torch.tensor(self._pretrained.words(tokens)) for tokens in messages]
+        states = torch.nn.utils.rnn.pad_sequence(words, batch_first=True)
+        length = states.shape[1]
+        real = torch.arange(length) < torch.tensor([len(tokens) for tokens in messages])[:, None]
+        states = states + self._fixed[POSITIONS][:length] + self._fixed[SEGMENTS][0]
+        states = functional.dropout(self._norm(states, "embeddings.LayerNorm"), _DROPOUT)
+        for index in range(LAYERS):
+            states = self._layer(states, real, f"encoder.layer.{index}")
+        states = functional.dropout(states, _DROPOUT)
+        attention = states @ self.learned["head.attention"].T
+        attention = attention.masked_fill(~real[:, :, None], -torch.inf).softmax(dim=1)
+        scores = (attention * (states @ self.learned["head.score"].T)).sum(dim=1)
+        return scores + self.learned["head.bias"]
+
+    def _layer(self, states: Tensor, real: Tensor, name: str) -> Tensor:
+        query, key, value, merge, expand, shrink = (f"{name}.{matrix}" for matrix in MATRICES)
+        queries, keys, values = (
+            self._linear(states, matrix).unflatten(-1, (HEADS, -1)).transpose(1, 2)
+            for matrix in (query, key, value)
+        )
+        attended = functional.scaled_dot_product_attention(
+            queries, keys, values, real[:, None, None, :]
+        )
+        states = states + self._linear(attended.transpose(1, 2).flatten(2), merge)
+        states = self._norm(states, f"{name}.attention.output.LayerNorm")
+        hidden = self._linear(functional.gelu(self._linear(states, expand)), shrink)
+        return self._norm(states + functional.dropout(hidden, _DROPOUT), f"{name}.output.LayerNorm")
+
+    def _linear(self, states: Tensor, name: str) -> Tensor:
+        rows = states.flatten(0, 1)
+        result = functional.linear(rows, self._fixed[f"{name}.weight"], self._fixed[f"{name}.bias"])
+        if f"{name}.up" in self.learned:
+            result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
+        return result.view(*states.shape[:2], -1)
+
+    def _norm(self, states: Tensor, name: str) -> Tensor:
+        scale, bias = self._fixed[f"{name}.weight"], self._fixed[f"{name}.bias"]
+        return functional.layer_norm(states, (WIDTH,), scale, bias, NORM_EPSILON)
+
+
+def finetune(pretrained: Pretrained, examples: Sequence[Example], epochs: int) -> dict[str, Floats]:
+    """The delta and the head, rounded to the half precision in which they are stored."""
+    torch.manual_seed(0)
+    rng = random.Random(0)
+    network = Network(pretrained)
+    parameters = list(network.learned.values())
+    optimiser = torch.optim.AdamW(parameters, _LEARNING_RATE, weight_decay=0.05, fused=True)
+    batches = [b for _ in range(epochs) for b in _batches(pretrained, varied(examples, rng), rng)]
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / 50, 1 - step / len(batches))
+    )
+    losses = []
+    for step, batch in enumerate(batches, 1):
+        loss = _loss(network.logits([tokens for tokens, _ in batch]), [e for _, e in batch])
+        optimiser.zero_grad()
+        torch.autograd.backward(loss)
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimiser.step()
+        schedule.step()
+        losses.append(loss.item())
+        if step % 50 == 0:
+            print(f"step {step}/{len(batches)}: loss {np.mean(losses[-50:]):.3f}", file=sys.stderr)
+    return {name: t.detach().half().float().numpy() for name, t in network.learned.items()}
+
+
+def _batches(pretrained: Pretrained, epoch: list[Example], rng: random.Random) -> Iterator[Batch]:
+    """Batches of similar length, since padding costs as much as text."""
+    rows = [(pretrained.tokens(model_input(Utterance(e.text, e.prev))), e) for e in epoch]
+    rows.sort(key=lambda row: len(row[0]) + 3 * rng.random())
+    starts = list(range(0, len(rows), _BATCH))
+    rng.shuffle(starts)
+    return (rows[start : start + _BATCH] for start in starts)
+
+
+def _loss(logits: Tensor, examples: Sequence[Example]) -> Tensor:
+    flags = torch.tensor([example.flags() for example in examples])
+    targets = flags.nan_to_num() * (1 - _SMOOTHING) + _SMOOTHING / 2
+    flag_loss = functional.binary_cross_entropy_with_logits(
+        logits[:, FLAG_SLICE], targets, _FLAG_WEIGHTS * ~flags.isnan(), reduction="sum"
+    )
+    flows = torch.tensor([FLOWS.index(example.flow) for example in examples])
+    topics = torch.tensor([TOPICS.index(e.topic) if e.topic else _UNKNOWN for e in examples])
+    flow_loss, topic_loss = (
+        functional.cross_entropy(
+            logits[:, outputs],
+            classes,
+            reduction="sum",
+            ignore_index=_UNKNOWN,
+            label_smoothing=0.05,
+        )
+        for outputs, classes in ((FLOW_SLICE, flows), (TOPIC_SLICE, topics))
+    )
+    return (flag_loss + 0.5 * flow_loss + 0.5 * topic_loss) / _BATCH
