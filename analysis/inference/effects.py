@@ -106,7 +106,7 @@ def level(design: Design, outcome: Outcome, arm: int, beside: int | None = None)
     if outcome.bounded:
         event = float(weights @ weights) / mean_count
         floor = _least_variance(raw, event, counts.sum() / observed, observed, flat)
-        doubt = max(0.0, floor - parts @ parts)
+        doubt = max(0.0, floor - float(parts @ parts))
     if outcome.correction is not None:
         value += float(outcome.correction.shifts[arm])
         doubt += outcome.correction.variances[arm]

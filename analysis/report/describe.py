@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
+from itertools import compress
 
 import numpy as np
 
@@ -30,7 +31,7 @@ MOST_NAMES = 50  # in a tally whose keys come from the traffic
 
 def describe_arm(study: Study, arm: int, metrics: dict[str, Estimate]) -> ArmReport:
     name, rows = study.names[arm], study.design.drawn == arm
-    sessions = [study.table.sessions[row] for row in np.flatnonzero(rows)]
+    sessions = list(compress(study.table.sessions, rows))
     people = [session.human for session in sessions if session.human]
     report = ArmReport(
         name=name,
@@ -119,9 +120,9 @@ def _behaviour(study: Study, rows: Bools) -> Behaviour:
     table, people = study.table, study.people
     sessions, read = rows.sum(), people.read[rows].sum()
     return Behaviour(
-        no_commands=_ratio(np.sum(table["commands"][rows] == 0), sessions, 100),
+        no_commands=_ratio(int(np.sum(table["commands"][rows] == 0)), sessions, 100),
         left_silently=_ratio(people["left_silently"][rows].sum(), read, 100),
-        failed_request=_ratio(np.sum(table["failed_requests"][rows] > 0), sessions, 100),
+        failed_request=_ratio(int(np.sum(table["failed_requests"][rows] > 0)), sessions, 100),
         ended_on_failure=_ratio(table["ended_on_failure"][rows].sum(), sessions, 100),
         mean_turns=_ratio(table["turns"][rows].sum(), sessions),
         mean_follow_ups=_ratio(people["follow_ups"][rows].sum(), read),

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from analysis.inference import MIN_SESSIONS, Design, Outcome
+from analysis.inference import MIN_SESSIONS, Bools, Design, Floats, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
 from analysis.report.model import ArmReport, Check, Population
 from analysis.report.study import MOST_UNREAD, Study
@@ -34,8 +34,9 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
 
 
 def _check(code: str, label: str, problem: str | None, fine: str) -> Check:
-    status = "warning" if problem else "ok"
-    return Check(code=code, label=label, status=status, message=problem or fine)
+    if problem:
+        return Check(code=code, label=label, status="warning", message=problem)
+    return Check(code=code, label=label, status="ok", message=fine)
 
 
 def _tested(check: Check, p_value: float, failure: str) -> Check:
@@ -45,9 +46,8 @@ def _tested(check: Check, p_value: float, failure: str) -> Check:
     return check
 
 
-def _by_arm(study: Study, design: Design, amounts: object = None) -> str:
-    weights = None if amounts is None else np.asarray(amounts, dtype=float)
-    totals = np.bincount(design.drawn, weights, minlength=design.arms)
+def _by_arm(study: Study, design: Design, amounts: Floats | Bools | None = None) -> str:
+    totals = np.bincount(design.drawn, amounts, minlength=design.arms)
     return ", ".join(f"{study.names[arm]} {totals[arm]:,.0f}" for arm in design.drawable)
 
 

@@ -1,0 +1,66 @@
+"""The public Python API. The serving process imports this, so the analysis loads on first use."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from proxy.errors import NetliftError
+
+if TYPE_CHECKING:
+    from analysis.report import Report
+    from analysis.trial import Trial
+    from analysis.window import Moment
+    from proxy.config import Experiment
+
+
+def report(
+    config: str | Path = "netlift.toml",
+    *,
+    experiment: str | None = None,
+    since: "Moment | None" = None,
+    until: "Moment | None" = None,
+    baseline: str | None = None,
+    include_open: bool = False,
+    category: str | None = None,
+    task_mix: Mapping[str, float] | None = None,
+) -> "Report":
+    """Analyse an experiment's log, as `netlift report` does.
+
+    The result has the JSON report's fields as attributes. `since` and `until` take a time ago
+    ("7d"), a date or a timestamp, as text or as objects. Raises `NetliftError` for anything
+    that the caller can mend.
+    """
+    from analysis.report import build_report
+    from analysis.window import read_window
+
+    # Taken before the log is read, so that no session counts as finished with turns unread.
+    now = datetime.now(UTC)
+    start, end = read_window(since, until, now)
+    return build_report(
+        *read_trial(config, experiment),
+        since=start,
+        until=end,
+        baseline=baseline,
+        include_open=include_open,
+        category=category,
+        task_mix=task_mix,
+        now=now,
+    )
+
+
+def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
+    """The named experiment, or the config's only one."""
+    from analysis.signals import load_trial
+    from proxy.config import load_config
+
+    config = load_config(path)
+    known = ", ".join(config.experiments)
+    if not known:
+        raise NetliftError(f"{path} defines no experiment; add an [experiments.NAME] section")
+    if experiment is None and len(config.experiments) > 1:
+        raise NetliftError(f"{path} has several experiments; choose one with --experiment: {known}")
+    name = next(iter(config.experiments)) if experiment is None else experiment
+    if name not in config.experiments:
+        raise NetliftError(f"{path} has no experiment {name!r}; it has {known}")
+    return load_trial(config, name), config.experiments[name]

@@ -1,0 +1,76 @@
+import csv
+import io
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from netlift.api import read_trial
+from netlift.options import config_option, experiment_option, open_output, output_option
+from netlift.window_options import include_open_option, since_option, until_option
+
+
+@click.command()
+@config_option
+@experiment_option
+@since_option
+@until_option
+@include_open_option
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["csv", "parquet"]),
+    help="By default parquet for an --output that ends in .parquet, or else csv.",
+)
+@output_option
+def command(
+    config_path: Path,
+    experiment: str | None,
+    since: str | None,
+    until: str | None,
+    include_open: bool,
+    format_name: str | None,
+    output: Path | None,
+) -> None:
+    """Write each session's outcomes and probabilities, to redo the sums."""
+    from analysis.report.rows import session_columns
+    from analysis.report.study import Scope, Study
+    from analysis.window import read_window
+
+    extension = output.suffix.lower().removeprefix(".") if output else ""
+    parquet = (format_name or extension) == "parquet"
+    if parquet and output is None and click.get_text_stream("stdout").isatty():
+        raise click.UsageError("Parquet is binary; give --output FILE")
+    now = datetime.now(UTC)
+    scope = Scope(now, *read_window(since, until, now), include_open=include_open)
+    study = Study(*read_trial(config_path, experiment), scope)
+    columns = session_columns(study)
+    with open_output(output) as file:
+        file.write(_parquet(columns) if parquet else _csv(columns))
+    if study.open and not include_open:
+        click.echo(f"{study.open:,} open sessions are left out; see --include-open.", err=True)
+
+
+def _csv(columns: dict[str, list[Any]]) -> bytes:
+    from analysis.render import csv_safe
+
+    def cell(value: object) -> object:
+        if isinstance(value, datetime):
+            return value.isoformat().replace("+00:00", "Z")
+        return csv_safe(value) if isinstance(value, str) else value
+
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(cell, columns))
+    writer.writerows(map(cell, row) for row in zip(*columns.values(), strict=True))
+    return text.getvalue().encode()
+
+
+def _parquet(columns: dict[str, list[Any]]) -> bytes:
+    import pyarrow
+    import pyarrow.parquet
+
+    data = io.BytesIO()
+    pyarrow.parquet.write_table(pyarrow.table(columns), data)
+    return data.getvalue()

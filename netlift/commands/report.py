@@ -1,0 +1,87 @@
+from pathlib import Path
+
+import click
+
+import netlift
+from netlift.options import config_option, experiment_option, open_output, output_option
+from netlift.window_options import include_open_option, since_option, until_option
+
+WORSE, WITHHELD = 3, 4
+FORMATS = ["table", "json", "csv", "md", "html"]
+
+
+def _read_mix(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    mix = {}
+    for entry in text.split(","):
+        name, _equals, share = (part.strip() for part in entry.rpartition("="))
+        if not name or name in mix:
+            raise click.BadParameter("name each category once, as in coding=70,chat=30")
+        mix[name] = click.FLOAT(share.removesuffix("%"))
+    return mix
+
+
+@click.command()
+@config_option
+@experiment_option
+@since_option
+@until_option
+@click.option("--baseline", metavar="ARM", help="Compare with this arm, not with the average.")
+@include_open_option
+@click.option("--category", metavar="NAME", help="Describe only this category of task.")
+@click.option(
+    "--task-mix",
+    metavar="MIX",
+    callback=_read_mix,
+    help="Also reweight the result to these shares, as in coding=70,chat=30.",
+)
+@click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(FORMATS),
+    help="By default, the --output file's extension, or else table.",
+)
+@output_option
+@click.option(
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit 3 if an arm is worse than the control, and 4 if the verdict is withheld.",
+)
+def command(
+    config_path: Path,
+    experiment: str | None,
+    since: str | None,
+    until: str | None,
+    baseline: str | None,
+    include_open: bool,
+    category: str | None,
+    task_mix: dict[str, float] | None,
+    format_name: str | None,
+    output: Path | None,
+    fail_if_worse: bool,
+) -> None:
+    """Show each arm's net improvement, and the verdict."""
+    from analysis.render import render
+
+    report = netlift.report(
+        config_path,
+        experiment=experiment,
+        since=since,
+        until=until,
+        baseline=baseline,
+        include_open=include_open,
+        category=category,
+        task_mix=task_mix,
+    )
+    extension = output.suffix.lower().removeprefix(".") if output else ""
+    text = render(report, format_name or (extension if extension in FORMATS else "table"))
+    with open_output(output) as file:
+        file.write(text.encode())
+    verdict = report.verdict
+    if fail_if_worse and verdict.worse:
+        click.echo(f"Worse than {verdict.against}: {', '.join(verdict.worse)}", err=True)
+        raise SystemExit(WORSE)
+    if fail_if_worse and verdict.status in ("withheld", "descriptive"):
+        click.echo(verdict.sentence, err=True)
+        raise SystemExit(WITHHELD)
