@@ -6,7 +6,6 @@ therefore import this module before any of their own modules can import litellm.
 
 import logging
 import os
-import sys
 
 os.environ.update(
     LITELLM_MODE="PRODUCTION",  # any other mode reads a .env file
@@ -16,14 +15,17 @@ os.environ.update(
     LITELLM_LOCAL_BLOG_POSTS="True",
     LITELLM_LOCAL_POLICY_TEMPLATES="True",
     MAX_IMAGE_URL_DOWNLOAD_SIZE_MB="0",
+    REPEATED_STREAMING_CHUNK_LIMIT="1000000000",  # long tables repeat themselves too
     DEFAULT_MAX_RETRIES="0",
 )
 
 import litellm
+from litellm.llms.ollama.common_utils import OllamaModelInfo
 
 litellm.disable_hf_tokenizer_download = True
 litellm.disable_token_counter = True  # it would pass estimates off as usage
 litellm.disable_aiohttp_transport = True
 litellm.suppress_debug_info = True
-litellm.REPEATED_STREAMING_CHUNK_LIMIT = sys.maxsize  # long tables repeat themselves too
+# For a model that is not in its table, it would ask localhost, whatever the upstream's URL.
+OllamaModelInfo._is_static_ollama_model = staticmethod(lambda model: True)  # type: ignore[method-assign]
 logging.getLogger("LiteLLM").disabled = True  # its warnings quote requests

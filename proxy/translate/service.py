@@ -15,6 +15,7 @@ from proxy.protocols import PROTOCOLS, sse, wire
 from proxy.translate import failures
 from proxy.translate.clients import CLIENTS
 from proxy.translate.exchange import Answer, Call, Dropped, UpstreamError
+from proxy.translate.history import mended
 from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Job, Setup
 from proxy.translate.pieces import Sequencer, Writer
 from proxy.translate.upstreams import direct, provider
@@ -60,6 +61,7 @@ class _Translation:
             body = wire.decode_request(data)
             streamed = body.get("stream") is True
             chat, writer = CLIENTS[self._api](body, self._upstream, self._dropped)
+            chat["messages"] = mended(chat["messages"], self._dropped)
             call = Call(chat | {"stream": streamed}, self._upstream, self._key, self._dropped)
             used_ids = _call_ids(chat)
             async with self._send(call) as answer:

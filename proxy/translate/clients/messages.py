@@ -47,6 +47,8 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writ
     if as_object(body.get("tool_choice")).get("disable_parallel_tool_use"):
         chat["parallel_tool_calls"] = False
     _settle_reasoning(body, chat, upstream, dropped)
+    if _has_cache_markers(request) and not _has_cache_markers(chat):
+        dropped.name("field", "cache_control")
     for key, value in body.items():
         if key in _NOT_CARRIED:
             if value:
@@ -95,6 +97,13 @@ def _carried(holder: Json, dropped: Dropped) -> Json:
     return holder | {"content": blocks or ""}
 
 
+def _has_cache_markers(body: Json) -> bool:
+    blocks = as_objects(body.get("system")) + as_objects(body.get("tools"))
+    for message in body["messages"]:
+        blocks += [message, *as_objects(message.get("content"))]
+    return any(block.get("cache_control") for block in blocks)
+
+
 def _settle_reasoning(body: Json, chat: Json, upstream: Upstream, dropped: Dropped) -> None:
     if upstream.provider is None:
         chat.pop("thinking", None)
@@ -117,7 +126,7 @@ class _MessagesWriter(Writer):
         self._index = -1
 
     def start(self, model: str) -> Events:
-        message = {
+        message: Json = {
             "id": new_id("msg_"),
             "type": "message",
             "role": "assistant",

@@ -12,7 +12,7 @@ from litellm.responses.litellm_completion_transformation.transformation import (
 )
 
 from proxy.config import Upstream
-from proxy.protocols.wire import as_object, as_objects
+from proxy.protocols.wire import as_object, as_objects, as_text
 from proxy.translate.clients.chat import openai_tier, openai_usage, without_idle_tool_options
 from proxy.translate.clients.toolbox import Toolbox, as_function_item, flat_name
 from proxy.translate.exchange import Dropped, Summary, refusal
@@ -73,6 +73,11 @@ def _carried(item: Json, dropped: Dropped) -> Json | None:
     sealed = item.get("encrypted_content")
     if kind == "reasoning" and sealed and not decode_thinking_blocks(sealed):
         dropped.name("field", "encrypted_content")
+    if kind == "agent_message":
+        # Between Codex's agents. Only OpenAI's own servers encrypt the part marked so.
+        parts = as_objects(item.get("content"))
+        texts = [as_text(part.get("text") or part.get("encrypted_content")) for part in parts]
+        return {"role": "user", "content": "".join(texts)}
     if kind in ("message", "reasoning", "web_search_call"):
         return item
     function_item = as_function_item(item)

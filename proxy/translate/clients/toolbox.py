@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from litellm.llms.anthropic.messages.adapters.transformation import truncate_tool_name
+from litellm.litellm_core_utils.tool_fields import truncate_tool_name
 from litellm.responses.litellm_completion_transformation.custom_tools import (
     convert_custom_tool_to_function_tool,
 )
@@ -61,8 +61,11 @@ class Toolbox:
     def _add(self, tool: Json, namespace: str | None) -> None:
         kind = as_text(tool.get("type"))
         if kind == "namespace":
+            preface = tool.get("description")  # said once, with the first member
             for member in as_objects(tool.get("tools")):
-                self._add(member, tool["name"])
+                description = "\n\n".join(filter(None, (preface, member.get("description"))))
+                self._add(member | {"description": description}, tool["name"])
+                preface = None
         elif (function := _as_function(kind, tool)) is None:
             self._dropped.name("tool", kind)
         else:

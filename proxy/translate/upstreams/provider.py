@@ -6,6 +6,12 @@ from contextlib import asynccontextmanager
 import httpx
 import litellm
 import msgspec
+from litellm.constants import openai_compatible_providers
+from litellm.exceptions import (
+    APIConnectionError,
+    ContextWindowExceededError,
+    UnsupportedParamsError,
+)
 
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
@@ -44,7 +50,7 @@ async def send(call: Call, connect_timeout: float) -> AsyncIterator[Answer]:
     try:
         deltas = _read_stream(reply, summary)
         # Some providers are not called until the stream is read, and a refusal needs its status.
-        first = await anext(deltas, {})
+        first: Json = await anext(deltas, {})
         yield Answer(_headers(reply), summary, _prepend(first, deltas))
     finally:
         await reply.aclose()
@@ -56,14 +62,9 @@ def _arguments(call: Call) -> Json:
     route, model = _ROUTES.get(name, name), call.chat["model"].removeprefix(f"{name}/")
     if route not in litellm.provider_list:
         raise RequestError(500, "unknown_provider", f"litellm has no provider called {name!r}")
-    compatible = route in (*litellm.openai_compatible_providers, "openai", "azure", "openrouter")
+    compatible = route in (*openai_compatible_providers, "openai", "azure", "openrouter")
     if not compatible:
         _refuse_links(call.chat["messages"])
-    if route == "ollama_chat":
-        # litellm asks localhost about an Ollama model that is missing from its table.
-        litellm.model_cost.setdefault(
-            f"{route}/{model}", {"litellm_provider": route, "mode": "chat"}
-        )
     options = upstream.provider_options
     supported = litellm.get_supported_openai_params(options.get("base_model", model), route) or ()
     allowed = {*supported, *options.get("allowed_openai_params", ()), "tools"} - _CALL_OPTIONS
@@ -110,7 +111,7 @@ def _drop_refused_values(call: Call, arguments: Json, model: str, route: str) ->
                     allowed_openai_params=arguments.get("allowed_openai_params"),
                     **{key: arguments[key]},
                 )
-            except litellm.UnsupportedParamsError:
+            except UnsupportedParamsError:
                 del arguments[key]
                 call.dropped.name("param", key)
 
@@ -167,12 +168,12 @@ def _headers(reply: object) -> dict[str, str]:
 
 def _failure(error: Exception) -> UpstreamError:
     cause = getattr(error, "original_exception", None) or error
-    status = getattr(cause, "status_code", None)
-    if isinstance(cause, litellm.APIConnectionError) or status not in range(400, 600):
+    status = getattr(cause, "status_code", 502)
+    if isinstance(cause, APIConnectionError) or status not in range(400, 600):
         status = 502
     headers = getattr(cause, "litellm_response_headers", None) or getattr(
         getattr(cause, "response", None), "headers", {}
     )
-    overflow = isinstance(cause, litellm.ContextWindowExceededError)
+    overflow = isinstance(cause, ContextWindowExceededError)
     code = "context_length_exceeded" if overflow else "upstream_error"
-    return UpstreamError(int(status), code, str(cause).partition("\nTraceback")[0], headers)
+    return UpstreamError(status, code, str(cause).partition("\nTraceback")[0], headers)

@@ -34,7 +34,8 @@ class ResponsesDialect(Dialect):
         if foreign.pop("top_k", None):
             call.dropped.name("param", "top_k")
         model = call.chat["model"]
-        translated = LiteLLMResponsesTransformationHandler().transform_request(
+        bridge = LiteLLMResponsesTransformationHandler()  # type: ignore[no-untyped-call]
+        translated = bridge.transform_request(
             model, call.chat["messages"], mapped, {"drop_params": True}, {}, cast(Any, None)
         )
         fields = _SUPPORTED | {"input", "instructions", "max_output_tokens", "text", "reasoning"}

@@ -265,12 +265,14 @@ async def test_ollama(ask, vendor, stream):
     said["message"]["tool_calls"] = calls
     end = {"done": True, "done_reason": "stop", "prompt_eval_count": 100, "eval_count": 7}
     lines = [said, said | end | {"message": {"content": ""}}] if stream else [said | end]
-    vendor.post("http://gpu.test/api/chat").respond(text="\n".join(map(json.dumps, lines)))
+    route = vendor.post("http://gpu.test/api/chat")
+    route.respond(text="\n".join(map(json.dumps, lines)))
     anything_else = vendor.route().respond(404)
     upstream = {"provider": "ollama", "base_url": "http://gpu.test"}
     response = await ask("messages", upstream, "q", key=None, stream=stream)
     await assert_two_reads("messages", response, Usage(100, 0, 0, 7))
     assert not anything_else.called
+    assert json.loads(route.calls.last.request.content)["tools"][0]["function"]["name"] == "read"
 
 
 @pytest.mark.parametrize("stream", [False, True])

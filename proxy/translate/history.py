@@ -1,0 +1,33 @@
+"""Mends a chat history where a faithful copy would mislead or break the upstream."""
+
+from itertools import groupby
+
+from proxy.protocols.wire import as_arguments, as_object, as_objects, decode_object
+from proxy.translate.exchange import Dropped
+from proxy.turn import Json
+
+
+def mended(messages: list[Json], dropped: Dropped) -> list[Json]:
+    history: list[Json] = []
+    for are_results, run in groupby(messages, key=lambda message: message["role"] == "tool"):
+        if are_results and history:
+            # Agents report parallel calls as they finish, and many chat templates show no ids.
+            calls = as_objects(history[-1].get("tool_calls"))
+            places = {call.get("id"): place for place, call in enumerate(calls)}
+            history += sorted(run, key=lambda result: places.get(result.get("tool_call_id"), 0))
+        else:
+            history += [_with_valid_calls(message, dropped) for message in run]
+    return history
+
+
+def _with_valid_calls(message: Json, dropped: Dropped) -> Json:
+    """Servers parse past arguments, so one malformed call would fail every later turn."""
+    calls = []
+    for call in as_objects(message.get("tool_calls")):
+        function = as_object(call.get("function"))
+        arguments = as_arguments(function.get("arguments")) or "{}"
+        if decode_object(arguments) is None:
+            dropped.name("field", "malformed_arguments")
+            arguments = as_arguments({"malformed_arguments": arguments})
+        calls.append(call | {"function": function | {"arguments": arguments}} if function else call)
+    return message | {"tool_calls": calls} if calls else message
