@@ -210,19 +210,12 @@ def _delivery(arms: Sequence[ArmReport]) -> list[Check]:
 
 
 def _population(population: Population) -> list[Check]:
-    share, ambiguous = population.heaviest_user_share, population.ambiguous_sessions
-    heaviest = f"The heaviest user has {share:.0f}% of the sessions." if share else None
-    dominant = (
-        f"{heaviest} The result may not hold for others." if (share or 0) > DOMINANT_SHARE else None
-    )
+    share, ambiguous = population.heaviest_user_share or 0, population.ambiguous_sessions
+    heaviest = f"The heaviest user has {share:.0f}% of the sessions."
+    dominant = f"{heaviest} The result may not hold for others." if share > DOMINANT_SHARE else None
     unsure = f"{ambiguous:,} sessions had a request that also fitted a session in another arm."
     return [
-        _check(
-            "dominant_user",
-            "Heaviest user",
-            dominant if population.users != 2 or (share or 0) > 75 else None,
-            heaviest or "Users are not named.",
-        ),
+        _check("dominant_user", "Heaviest user", dominant, heaviest if share else "None is named."),
         _check("ambiguous_sessions", "Ambiguous sessions", unsure if ambiguous else None, "None."),
     ]
 

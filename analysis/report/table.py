@@ -57,7 +57,8 @@ class Table(Columns):
         return {"difficulty": self["difficulty"], "entry length": np.log1p(self["entry_chars"])}
 
     def periods(self) -> Ints:
-        return np.arange(len(self.sessions)) * PERIODS // len(self.sessions)
+        times = self["started_at"]
+        return np.searchsorted(np.sort(times), times) * PERIODS // len(times)
 
     def folds(self) -> Ints:
         """By id, so that a session keeps its fold as the log grows."""

@@ -91,7 +91,7 @@ class Judge:
             return "better", f"{name} is better than {control} by {size} ({span})"
         if low > -self.margin and not self.does_less(arm, self.anchor, -self.margin):
             margin = f"{self.study.config.margin:g} points"
-            return "no_worse", f"{name} is no worse than {control} by over {margin} {figures}"
+            return "no_worse", f"{name} is no worse than {control} by more than {margin} {figures}"
         if self.final:
             return (
                 "undecided",

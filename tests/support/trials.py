@@ -45,7 +45,7 @@ def allocation(weights):
     return Allocation(next(iter(weights)), dict(weights), shares, {name: {} for name in weights})
 
 
-def epoch(number, weights, started_at=0.0, factors=None, **overrides):
+def epoch(number, weights, /, started_at=0.0, factors=None, **overrides):
     levels = {name: allocation(levels) for name, levels in (factors or {}).items()}
     return Epoch("coder", number, started_at, allocation(weights), levels, Overrides(**overrides))
 

@@ -1,0 +1,298 @@
+"""The scenarios. Each takes a random generator and returns one run of each method."""
+
+import zlib
+from collections.abc import Callable
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from analysis.inference import ALPHA, Design, Outcome, contrast
+from analysis.inference.checks import FAILING_P, sample_ratio
+from analysis.report import breakdowns
+from analysis.report.study import HEADLINE_ADJUSTED_FROM
+from analysis.report.verdict import Judge
+from analysis.trial import HumanSignals
+from benchmarks.scenarios.scoring import (
+    CALIBRATED,
+    COVERS,
+    FEW_ALARMS,
+    UNBIASED,
+    Run,
+    Summary,
+    Target,
+    cuped,
+    plain,
+    ratio_of_means,
+    scored,
+    share,
+    variance_at_most,
+)
+from benchmarks.scenarios.world import PRAISED, World, binary_config, by_name
+from tests.support.trials import allocation, epoch, experiment
+
+EVEN = (1, 1)
+
+
+class Scenario(NamedTuple):
+    name: str
+    run: Callable[[np.random.Generator], dict[str, Run]]
+    target: Target
+
+    def summarise(self, runs: int, slack: float = 2) -> dict[str, Summary]:
+        """`slack` is the Monte Carlo standard errors by which a target may be missed."""
+        seed = zlib.crc32(self.name.encode())
+        found = [self.run(np.random.default_rng([seed, run])) for run in range(runs)]
+        return {method: Summary([run[method] for run in found], slack) for method in found[0]}
+
+
+def _ours(study, truth, arm=1):
+    """The fixed interval's coverage, and whether the verdict calls the arm better or worse."""
+    effect = study.composite.between(arm, 0)
+    status = Judge(study, []).arms[arm].status
+    declared = status == "better" or (truth == 0 and status == "worse")
+    return scored(effect.value, effect.fixed(), truth, declared)
+
+
+def _three_ways(world, study, values, truth, arm=1):
+    return {
+        "netlift": _ours(study, truth, arm),
+        "plain": plain(values, world.drawn, truth, arm),
+        "tea-tasting": cuped(values, world.earlier_mean, world.drawn, truth, arm),
+    }
+
+
+def split(rng, sessions, weights, effect, **traffic):
+    """The last arm has the effect."""
+    world = World.of(rng, sessions, **traffic).assign(*weights)
+    arm = len(weights[0]) - 1
+    values = world.successes([0] * arm + [effect])
+    return _three_ways(world, world.binary_study(values), values, effect, arm)
+
+
+def daily_looks(rng):
+    """Declared means on any of 90 days. The other methods read their fixed interval daily."""
+    world = World.of(rng, 4500).assign(EVEN)
+    values = world.successes([0, 0])
+    study = world.binary_study(values)
+    found = _three_ways(world, study, values, 0)
+    declared = dict.fromkeys(found, False)
+    for seen in range(50, 4501, 50):
+        rows = slice(seen)
+        large = seen >= HEADLINE_ADJUSTED_FROM
+        outcome = study.headline("composite") if large else study.outcomes["composite"]
+        effect = contrast(study.design.take(rows), outcome.take(rows), 1, 0)
+        low, high = effect.sequential(ALPHA, study.config.planned_sessions) or (0, 0)
+        declared["netlift"] |= not low <= 0 <= high
+        y, x, drawn = values[rows], world.earlier_mean[rows], world.drawn[rows]
+        declared["plain"] = declared["plain"] or plain(y, drawn, 0).declared
+        declared["tea-tasting"] = declared["tea-tasting"] or cuped(y, x, drawn, 0).declared
+    return {method: run._replace(declared=declared[method]) for method, run in found.items()}
+
+
+def strong_covariates(rng):
+    world = World.of(rng, 2000, rate=0.47, spread=0.3).assign(EVEN)
+    values = world.successes([0, 0.05])
+    study = world.binary_study(values)
+    oracle = contrast(study.design, Outcome(values * 1.0, predicted=world.base), 1, 0)
+    found = _three_ways(world, study, values, 0.05)
+    return found | {"true rates": scored(oracle.value, oracle.fixed(), 0.05)}
+
+
+def twelve_arms(rng):
+    """Covered means that every arm's rank range is the whole field, as all are tied."""
+    world = World.of(rng, 3600).assign([1] * 12)
+    values = world.successes([0] * 12)
+    study = world.binary_study(values)
+    verdict = Judge(study, []).verdict()
+    tied = all(place[1:] == (1, 12) for place in study.composite.ranks().values())
+    others, x = range(1, 12), world.earlier_mean
+    return {
+        "netlift": Run(covered=tied, declared=bool(verdict.winner or verdict.worse)),
+        "plain": Run(declared=any(plain(values, world.drawn, 0, a).declared for a in others)),
+        "tea-tasting": Run(
+            declared=any(cuped(values, x, world.drawn, 0, a).declared for a in others)
+        ),
+    }
+
+
+def retries(rng):
+    """The plain method takes the mean of each session's own rate, which favours short sessions."""
+    world = World.of(rng, 1000).assign(EVEN)
+    tasks = rng.integers(1, 4, 1000) * (1 + 2 * world.drawn)
+    failed = rng.negative_binomial(tasks, 0.7)
+    commands = (tasks + failed).tolist()
+    study = world.study(
+        binary_config(2),
+        commands=commands,
+        commands_known=commands,
+        commands_failed=failed.tolist(),
+    )
+    effect = contrast(study.design, study.headline("command_reliability"), 1, 0)
+    return {
+        "netlift": scored(effect.value, effect.fixed(), 0),
+        "plain": plain(tasks / (tasks + failed), world.drawn, 0),
+        "tea-tasting": ratio_of_means(tasks, tasks + failed, world.drawn, 0),
+    }
+
+
+@cache
+def _signals(happy, silent):
+    spoke_up = not happy and not silent
+    return HumanSignals(
+        confirmed_explicitly=int(happy and not silent),
+        complaint=spoke_up,
+        correction=spoke_up,
+        left_silently=silent,
+    )
+
+
+@cache
+def _default_config():
+    return experiment(["arm0", "arm1"])
+
+
+def doing_less(rng, habit):
+    """Against a weak control, each habit raises the composite; none may be declared better."""
+    world = World.of(rng, 900, rate=0.3).assign(EVEN)
+    treated = world.drawn == 1
+    happy, unclean, silent = world.chance(world.base), world.chance(0.5), world.chance(0.1)
+    commands, failures = np.full(900, 5), np.zeros((3, 900), dtype=bool)
+    if habit == "no commands":
+        commands, unclean = commands * ~treated, unclean & ~treated
+    elif habit == "silence":
+        silent |= treated & ~happy
+    else:
+        failures = (rng.random((3, 900)) < 0.3) & treated
+        happy, unclean = happy | treated, unclean & ~treated
+    study = world.study(
+        _default_config(),
+        human=list(map(_signals, happy.tolist(), silent.tolist())),
+        commands=commands.tolist(),
+        failure_runs=unclean.astype(int).tolist(),
+        failed_requests=failures.sum(0).tolist(),
+        ended_on_failure=failures[-1].tolist(),
+    )
+    values = study.outcomes["composite"].values
+    rivals = {
+        "plain": plain(values, world.drawn, 0),
+        "tea-tasting": cuped(values, world.earlier_mean, world.drawn, 0),
+    }
+    return {"netlift": Run(declared=Judge(study, []).verdict().winner == "arm1")} | {
+        method: Run(declared=run.declared and run.error > 0) for method, run in rivals.items()
+    }
+
+
+def adaptive(rng):
+    """Every 100 sessions the leader so far gets all but a floor of 10%, while the rate climbs."""
+    world = World.of(rng, 2000, climb=0.2)
+    world.epoch_of, world.epochs = np.arange(2000) // 100, []
+    world.drawn, values = np.zeros(2000, dtype=np.intp), np.zeros(2000, dtype=bool)
+    shares = [0.5, 0.5]
+    for number in range(20):
+        rows, seen = slice(number * 100, number * 100 + 100), slice(number * 100 + 100)
+        world.epochs.append(epoch(number + 1, by_name(shares), weights=by_name(shares)))
+        world.drawn[rows] = rng.random(100) < shares[1]
+        values[rows] = rng.random(100) < world.base[rows] + 0.03 * world.drawn[rows]
+        leads = plain(values[seen], world.drawn[seen], 0).error > 0
+        shares = [0.1, 0.9] if leads else [0.9, 0.1]
+    return _three_ways(world, world.binary_study(values), values, 0.03)
+
+
+def audited(rng):
+    """The arms are alike, but the classifier misses 10% and 40% of their corrections."""
+    world = World.of(rng, 3000, rate=0.3).assign(EVEN)
+    corrected = world.chance(world.base)
+    found = corrected & world.chance(np.array([0.9, 0.6])[world.drawn])
+    signals = [HumanSignals(), HumanSignals(correction=True)]
+    labels = [None] * 3000
+    for row in rng.choice(3000, 300, replace=False):
+        labels[row] = signals[int(corrected[row])]
+    study = world.study(
+        _default_config(), human=[signals[y] for y in found.tolist()], audited=labels
+    )
+    effect = contrast(study.design, study.headline("correction"), 1, 0)
+    return {
+        "netlift": scored(effect.value, effect.fixed(), 0),
+        "plain": plain(~found, world.drawn, 0),
+        "tea-tasting": cuped(~found, world.earlier_mean, world.drawn, 0),
+    }
+
+
+def two_factors(rng, inert):
+    """The arm adds 5 points and the other factor nothing; `inert` picks the one to score."""
+    world = World.of(rng, 2000).assign(EVEN)
+    factors = {"prompt": allocation({"off": 1, "on": 1})}
+    world.epochs = [structs.replace(world.epochs[0], factors=factors)]
+    on, values = world.chance(0.5).astype(int), world.successes([0, 0.05])
+    levels = [{"prompt": "off"}, {"prompt": "on"}]
+    human = [PRAISED[y] for y in values.tolist()]
+    study = world.study(binary_config(2), human=human, levels=[levels[x] for x in on.tolist()])
+    if not inert:
+        return _three_ways(world, study, values, 0.05)
+    found = breakdowns.factors(study, 2000)[0].levels[1].metrics["composite"]
+    alarm = not found.sequential_low <= 0 <= found.sequential_high
+    return {
+        "netlift": scored(
+            found.net_improvement / 100, (found.low / 100, found.high / 100), 0, alarm
+        ),
+        "plain": plain(values, on, 0),
+        "tea-tasting": cuped(values, world.earlier_mean, on, 0),
+    }
+
+
+def lost_sessions(rng, lost):
+    drawn = rng.integers(0, 2, 20_000)
+    drawn = drawn[(drawn == 0) | (rng.random(20_000) >= lost)]
+    design = Design(drawn, np.full((2, len(drawn)), 0.5))
+    return {"netlift": Run(declared=sample_ratio(design, np.zeros_like(drawn)) < FAILING_P)}
+
+
+def _split(sessions, *weights, effect=0.05, **traffic):
+    return partial(split, sessions=sessions, weights=weights, effect=effect, **traffic)
+
+
+NEVER = share("declared", high=0)
+SCENARIOS = [
+    Scenario("even split, 2,000 sessions, +5", _split(2000, EVEN), UNBIASED & CALIBRATED),
+    Scenario("100 sessions, +5", _split(100, EVEN), COVERS),
+    Scenario("90/10 split, +5", _split(2000, (9, 1)), CALIBRATED),
+    Scenario(
+        "90/10 then 50/50, rising rate, no effect",
+        _split(2000, (9, 1), EVEN, effect=0, climb=0.2),
+        UNBIASED & CALIBRATED,
+    ),
+    Scenario(
+        "third arm joins, rising rate, no effect",
+        _split(2000, (1, 1, 0), (1, 1, 1), effect=0, climb=0.2),
+        UNBIASED & CALIBRATED,
+    ),
+    Scenario("90 daily looks, no effect", daily_looks, FEW_ALARMS),
+    Scenario("8,000 sessions, +5", _split(8000, EVEN), share("declared", 85)),
+    Scenario(
+        "users and categories differ strongly, +5",
+        strong_covariates,
+        variance_at_most(1.05, "true rates") & variance_at_most(1, "tea-tasting"),
+    ),
+    Scenario("12 identical arms", twelve_arms, FEW_ALARMS & share("coverage", 95)),
+    Scenario(
+        "1% outcome, 500 sessions, no effect",
+        _split(500, EVEN, effect=0, rate=0.01, spread=0.005),
+        COVERS,
+    ),
+    Scenario("retried commands, no effect", retries, UNBIASED & CALIBRATED),
+    Scenario("an arm runs no commands", partial(doing_less, habit="no commands"), NEVER),
+    Scenario("an arm fails 30% of requests", partial(doing_less, habit="failures"), NEVER),
+    Scenario("unhappy users leave silently", partial(doing_less, habit="silence"), NEVER),
+    Scenario("adaptive with a floor, +3", adaptive, CALIBRATED),
+    Scenario("biased classifier, 300 audits, no effect", audited, COVERS),
+    Scenario("two factors: the active one, +5", partial(two_factors, inert=False), CALIBRATED),
+    Scenario(
+        "two factors: the inert one", partial(two_factors, inert=True), CALIBRATED & FEW_ALARMS
+    ),
+    Scenario(
+        "10% of an arm lost, of 20,000", partial(lost_sessions, lost=0.1), share("declared", 99)
+    ),
+    Scenario("none of 20,000 lost", partial(lost_sessions, lost=0), share("declared", high=0.1)),
+]

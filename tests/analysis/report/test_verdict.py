@@ -1,0 +1,122 @@
+from datetime import timedelta
+
+import pytest
+
+from analysis.trial import HumanSignals
+from tests.support.outcomes import composite, mixed, report_of, sessions, warned
+from tests.support.trials import NOW
+
+THREE = {"a": 1, "b": 1, "c": 1}
+HAPPY = HumanSignals(confirmed_explicitly=1)
+UNHAPPY = HumanSignals(complaint=True, correction=True)
+SILENT = HumanSignals(left_silently=True)
+
+
+@pytest.mark.parametrize(
+    ("good", "status", "winner", "words"),
+    [
+        (700, "better", "b", "b is better than a by 20.0 points"),
+        (300, "worse", "a", "b is worse than a by 20.0 points"),
+        (560, "no_worse", None, "no worse than a by more than 2 points"),
+        (520, "undecided", None, "more sessions"),
+    ],
+)
+def test_the_four_findings(good, status, winner, words):
+    verdict = report_of(mixed("a", 500, 500) + mixed("b", good, 1000 - good)).verdict
+    assert (verdict.status, verdict.winner) == (status, winner)
+    assert words in verdict.sentence
+    assert verdict.worse == (["b"] if status == "worse" else [])
+
+
+def test_the_sessions_still_needed_do_settle_it():
+    more = report_of(mixed("a", 100, 100) + mixed("b", 110, 90)).verdict.more_sessions
+    times = round(1 + more / 400)
+    later = report_of(mixed("a", 100 * times, 100 * times) + mixed("b", 110 * times, 90 * times))
+    assert later.verdict.status in ("better", "no_worse") and times < 20
+
+
+def test_more_arms_widen_the_interval_that_decides():
+    rows = mixed("a", 500, 500) + mixed("b", 570, 430)
+    assert report_of(rows).verdict.winner == "b"
+    assert report_of(rows + mixed("c", 500, 500), THREE).verdict.winner is None
+
+
+def test_a_window_that_cuts_the_start_only_describes():
+    rows = mixed("a", 5, 5) + mixed("a", 0, 100, day=28) + mixed("b", 100, 0, day=28)
+    recent = report_of(rows, since="7d")
+    assert (recent.sessions, recent.verdict.status) == (200, "descriptive")
+    assert composite(recent, "b").low > 0 and composite(recent, "b").sequential_low is None
+    assert report_of(rows, since="60d").verdict.winner == "b"
+    assert report_of(rows, category="uncategorised").verdict.status == "descriptive"
+
+
+def test_an_end_date_takes_the_fixed_interval_on_that_date_only():
+    config = {"end_date": (NOW - timedelta(days=10)).date()}
+    rows = mixed("a", 500, 500) + mixed("b", 550, 450)
+    assert report_of(rows).verdict.winner is None
+    late = mixed("a", 300, 0, day=25) + mixed("b", 0, 300, day=25)
+    after = report_of(rows + late, config=config)
+    assert (after.sessions, after.verdict.winner, after.verdict.interval) == (2000, "b", "fixed")
+    before = {"config": config, "now": NOW - timedelta(days=15)}
+    assert report_of(mixed("a", 0, 99) + mixed("b", 99, 0), **before).verdict.status == "undecided"
+    assert report_of(mixed("a", 99, 0) + mixed("b", 0, 99), **before).verdict.worse == ["b"]
+    assert report_of(rows, config=config, until="20d").verdict.winner is None
+
+
+def test_running_no_commands_cannot_win():
+    control = sessions("a", 100, commands=3) + sessions("a", 100, commands=3, failure_runs=1)
+    idle = report_of(control + sessions("b", 200))
+    assert composite(idle, "b").sequential_low > 0
+    assert (idle.verdict.status, idle.verdict.winner) == ("withheld", None)
+    assert "doing_less" in warned(idle) and idle.decision.choice != "b"
+    assert report_of(control + sessions("b", 200, commands=3)).verdict.winner == "b"
+
+
+def test_driving_people_away_cannot_win():
+    control = sessions("a", 200, human=HAPPY) + sessions("a", 200, human=UNHAPPY)
+    quiet = sessions("b", 200, human=HAPPY) + sessions("b", 200, human=SILENT)
+    report = report_of(control + quiet)
+    assert report.verdict.status == "withheld" and "silence" in report.verdict.sentence
+    assert report.arm("b").behaviour.left_silently == 50
+
+
+def test_a_control_that_does_less_is_not_named_the_winner():
+    verdict = report_of(
+        sessions("a", 200, human=SILENT) + sessions("b", 200, human=UNHAPPY)
+    ).verdict
+    assert (verdict.worse, verdict.winner) == (["b"], None)
+
+
+def test_minimums_come_first_then_the_composite():
+    rows = []
+    for arm, coding, chat in (("a", 200, 200), ("b", 400, 60), ("c", 130, 160)):
+        rows += mixed(arm, coding, 400 - coding, category="coding")
+        rows += mixed(arm, chat, 300 - chat, category="chat")
+    report = report_of(rows, THREE, config={"category_minimums": {"chat": 40}})
+    assert [(d.arm, d.layer) for d in report.decision.dropped] == [
+        ("b", "minimum"),
+        ("c", "composite"),
+    ]
+    assert report.decision.choice == "a"
+    assert "below 40" in report.verdict.sentence
+
+
+def test_cost_then_latency_part_arms_within_the_margin():
+    rows = mixed("a", 900, 100, cost_usd=0.5, latency_ms=100)
+    rows += mixed("b", 900, 100, cost_usd=0.1, latency_ms=900)
+    rows += mixed("c", 900, 100, cost_usd=0.1, latency_ms=500)
+    report = report_of(rows, THREE, config={"margin": 6})
+    assert [(d.arm, d.layer) for d in report.decision.dropped] == [("a", "cost"), ("b", "latency")]
+    assert report.decision.choice == "c"
+    assert report.verdict.status == "no_worse" and "cheaper" in report.verdict.sentence
+    assert report_of(rows, THREE, config={"margin": 1}).decision.choice is None
+
+
+def test_a_lead_that_rests_on_one_signal_does_not_survive_other_weights():
+    control = sessions("a", 100, human=HumanSignals())
+    untidy = report_of(control + sessions("b", 100, human=HAPPY, invalid_tool_calls=1))
+    assert (untidy.sensitivity.leader, untidy.sensitivity.survives) == ("b", False)
+    assert report_of(control + sessions("b", 100, human=HAPPY)).sensitivity.survives
+    heavy = {"composite": {"clean_tools": 0.9}}
+    rows = control + sessions("b", 100, human=HAPPY, invalid_tool_calls=1)
+    assert report_of(rows, config=heavy).verdict.worse == ["b"]
