@@ -21,10 +21,13 @@ _NOT_CARRIED = {
     *("metadata", "context_management", "container", "mcp_servers", "service_tier", "speed"),
     *("inference_geo", "cache_control", "safeguards", "diagnostics", "fallbacks", "betas"),
 }
-_BLOCKS = {"text", "image", "document", "tool_use", "tool_result", "thinking", "redacted_thinking"}
+_BLOCKS = {"text", "image", "document", "tool_use", "tool_result"}
 _TOOL_FIELDS = ("name", "description", "input_schema", "strict", "cache_control")
 # Its checksum changes every turn, which defeats any other vendor's prefix cache.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
+# litellm discards a Responses upstream's sealed reasoning unless it knows the model to be
+# OpenAI's, so the seals pass through it under a prefix.
+_VEIL, _SEALS = "veiled:", ("signature", "data")
 _STOP_REASONS = {
     "stop": "end_turn",
     "tool_calls": "tool_use",
@@ -44,6 +47,9 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writ
         preserve_midturn_system=True,
     )
     chat: Json = dict(translated)
+    for message in chat["messages"]:
+        for block in as_objects(message.get("thinking_blocks")):
+            block.update({key: block[key].removeprefix(_VEIL) for key in _SEALS if key in block})
     if as_object(body.get("tool_choice")).get("disable_parallel_tool_use"):
         chat["parallel_tool_calls"] = False
     _settle_reasoning(body, chat, upstream, dropped)
@@ -90,6 +96,8 @@ def _carried(holder: Json, dropped: Dropped) -> Json:
         kind = block.get("type")
         if kind == "tool_reference":
             blocks.append({"type": "text", "text": f"{block.get('tool_name')} is available."})
+        elif kind in ("thinking", "redacted_thinking"):
+            blocks.append(block | {key: _VEIL + block[key] for key in _SEALS if block.get(key)})
         elif kind in _BLOCKS and as_object(block.get("source")).get("type") != "file":
             blocks.append(_carried(block, dropped))
         else:

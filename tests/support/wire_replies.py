@@ -1,0 +1,181 @@
+"""One reply in each API, spelled out as servers send it, and a server that plays any bytes.
+
+The reply thinks "Hm.", says "Reading." and calls `read` on the paths a and b.
+"""
+
+import json
+import select
+import threading
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+ARGUMENTS = {path: json.dumps({"path": path}) for path in "ab"}
+CHAT_USAGE = {
+    "prompt_tokens": 100,
+    "completion_tokens": 7,
+    "total_tokens": 107,
+    "prompt_tokens_details": {"cached_tokens": 60},
+}
+
+
+def chat_chunk(finish_reason=None, **delta):
+    choice = {"index": 0, "delta": delta, "finish_reason": finish_reason}
+    return {"id": "c", "object": "chat.completion.chunk", "model": "m", "choices": [choice]}
+
+
+def chat_call(call_id, name, arguments, index=0):
+    function = {"name": name, "arguments": arguments}
+    return {"index": index, "id": call_id, "type": "function", "function": function}
+
+
+def chat_reply(stream):
+    calls = [chat_call(f"call_{p}", "read", ARGUMENTS[p], i) for i, p in enumerate("ab")]
+    if not stream:
+        message = {"role": "assistant", "reasoning_content": "Hm.", "content": "Reading."}
+        choice = {"index": 0, "message": message | {"tool_calls": calls}}
+        choices = [choice | {"finish_reason": "tool_calls"}]
+        return chat_chunk() | {"object": "chat.completion", "choices": choices, "usage": CHAT_USAGE}
+    return [
+        chat_chunk(role="assistant", reasoning_content="Hm."),
+        chat_chunk(content="Read"),
+        chat_chunk(content="ing."),
+        *(chat_chunk(tool_calls=[call]) for call in calls),
+        chat_chunk("tool_calls"),
+        chat_chunk() | {"choices": [], "usage": CHAT_USAGE},
+        "[DONE]",
+    ]
+
+
+def messages_reply(stream):
+    uses = [{"type": "tool_use", "id": f"call_{p}", "name": "read"} for p in "ab"]
+    usage = {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 7}
+    message = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m", "usage": usage}
+    if not stream:
+        content = [
+            {"type": "thinking", "thinking": "Hm.", "signature": "sealed"},
+            {"type": "text", "text": "Reading."},
+            *(use | {"input": {"path": use["id"][-1]}} for use in uses),
+        ]
+        return message | {"content": content, "stop_reason": "tool_use"}
+    blocks = [
+        ({"type": "thinking", "thinking": ""}, [("thinking", "Hm."), ("signature", "sealed")]),
+        ({"type": "text", "text": ""}, [("text", "Read"), ("text", "ing.")]),
+        *((use | {"input": {}}, [("partial_json", ARGUMENTS[use["id"][-1]])]) for use in uses),
+    ]
+    opening = message | {"content": [], "usage": usage | {"output_tokens": 1}}
+    events = [{"type": "message_start", "message": opening}, {"type": "ping"}]
+    for index, (block, deltas) in enumerate(blocks):
+        events.append({"type": "content_block_start", "index": index, "content_block": block})
+        for key, text in deltas:
+            delta = {"type": f"{key.replace('partial', 'input')}_delta", key: text}
+            events.append({"type": "content_block_delta", "index": index, "delta": delta})
+        events.append({"type": "content_block_stop", "index": index})
+    ending = {"delta": {"stop_reason": "tool_use"}, "usage": {"output_tokens": 7}}
+    return [*events, {"type": "message_delta"} | ending, {"type": "message_stop"}]
+
+
+def responses_reply(stream):
+    summary = [{"type": "summary_text", "text": "Hm."}]
+    text = {"type": "output_text", "text": "Reading.", "annotations": []}
+    output = [
+        {"type": "reasoning", "id": "rs_1", "summary": summary, "encrypted_content": "sealed"},
+        {"type": "message", "id": "msg_1", "role": "assistant", "content": [text]},
+        *(
+            {"type": "function_call", "id": f"fc_{p}", "call_id": f"call_{p}", "name": "read"}
+            | {"arguments": ARGUMENTS[p]}
+            for p in "ab"
+        ),
+    ]
+    usage = {"input_tokens": 100, "output_tokens": 7, "total_tokens": 107}
+    usage["input_tokens_details"] = {"cached_tokens": 60}
+    opening = {"id": "resp_1", "object": "response", "model": "m", "output": []}
+    response = opening | {"status": "completed", "output": output, "usage": usage}
+    if not stream:
+        return response
+    steps = [("created", {"response": opening})]
+    for index, item in enumerate(output):
+        at = {"output_index": index, "item_id": item["id"]}
+        if item["type"] == "reasoning":
+            empty = {"summary": []}
+            parts = [("reasoning_summary_text.delta", {"summary_index": 0, "delta": "Hm."})]
+        elif item["type"] == "message":
+            empty = {"content": []}
+            parts = [("content_part.added", {"content_index": 0, "part": text | {"text": ""}})]
+            parts += [("output_text.delta", {"content_index": 0, "delta": "Reading."})]
+        else:
+            empty = {"arguments": ""}
+            parts = [("function_call_arguments.delta", {"delta": item["arguments"]})]
+        parts = [("output_item.added", {"item": item | empty}), *parts]
+        steps += [(k, at | fields) for k, fields in [*parts, ("output_item.done", {"item": item})]]
+    steps.append(("completed", {"response": response}))
+    return [
+        {"type": f"response.{kind}", "sequence_number": number} | fields
+        for number, (kind, fields) in enumerate(steps)
+    ]
+
+
+REPLIES = {"chat": chat_reply, "responses": responses_reply, "messages": messages_reply}
+
+
+@dataclass
+class Play:
+    """A list is a stream, in which a number is a pause. Anything else is one JSON body."""
+
+    reply: object
+    status: int = 200
+    headers: dict = field(default_factory=dict)
+    hung_up: threading.Event = field(default_factory=threading.Event)
+
+
+class Player(ThreadingHTTPServer):
+    """Answers with what `play` queued, else with the usual reply of the route called."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.queue, self.bodies, self.headers, self.models = [], [], [], []
+        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.server_close()
+
+    def play(self, reply, status=200, **headers):
+        self.queue.append(play := Play(reply, status, headers))
+        return play
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self._answer(Play({"data": self.server.models}))
+
+    def do_POST(self):
+        server = self.server
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        server.bodies.append(body)
+        server.headers.append(self.headers)
+        usual = REPLIES[self.path.split("/")[2]](body.get("stream"))
+        self._answer(server.queue.pop(0) if server.queue else Play(usual))
+
+    def _answer(self, play):
+        streamed = isinstance(play.reply, list) and play.status == 200
+        self.send_response(play.status)
+        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
+        for name, value in play.headers.items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        if not streamed:
+            self.wfile.write(json.dumps(play.reply).encode())
+            return
+        for event in play.reply:
+            if isinstance(event, str):
+                self.wfile.write(f"data: {event}\n\n".encode())
+            elif isinstance(event, dict):
+                name = f"event: {event['type']}\n" if "type" in event else ""
+                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
+            elif select.select([self.connection], [], [], event)[0]:
+                play.hung_up.set()
+                return
+
+    def log_message(self, *details):
+        pass
