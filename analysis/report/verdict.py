@@ -78,7 +78,8 @@ class Judge:
             return "undecided", f"Every session of {name} and {control} had the same outcome so far"
         low, high = interval
         size = f"{abs(effect.value) * 100:.1f} points"
-        span = f"95% interval {max(low, -1) * 100:+.1f} to {min(high, 1) * 100:+.1f}"
+        kind = "95%" if self.final else "anytime-valid 95%"
+        span = f"{kind} interval {max(low, -1) * 100:+.1f} to {min(high, 1) * 100:+.1f}"
         figures = f"({effect.value * 100:+.1f} points, {span})"
         if high < 0:
             return "worse", f"{name} is worse than {control} by {size} ({span})"
@@ -116,7 +117,8 @@ class Judge:
         table, people = self.study.table, self.study.people
         flags = {
             "ran no command": table["commands"] == 0,
-            "ended in silence": people["left_silently"] > 0,
+            # Or an arm whose requests fail would seem to keep people talking.
+            "ended in silence": people["left_silently"] + table["ended_on_failure"] > 0,
             "had a failed request": table["failed_requests"] > 0,
         }
         return {habit: Outcome(flag.astype(float)) for habit, flag in flags.items()}

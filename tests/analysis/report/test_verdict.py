@@ -80,6 +80,11 @@ def test_driving_people_away_cannot_win():
     assert report.arm("b").behaviour.left_silently == 50
 
 
+def test_silence_is_no_fault_beside_an_arm_that_never_answered():
+    rows = mixed("a", 0, 100, human=HumanSignals()) + sessions("b", 100, human=SILENT)
+    assert report_of(rows).verdict.winner == "b"
+
+
 def test_a_control_that_does_less_is_not_named_the_winner():
     verdict = report_of(
         sessions("a", 200, human=SILENT) + sessions("b", 200, human=UNHAPPY)
