@@ -1,14 +1,15 @@
-"""What is known about each agent client."""
+"""What is known about each agent client. A new client is one module in `known`."""
 
 from proxy.clients.caller import Caller, identify
 from proxy.clients.client import Client
-from proxy.clients.human import human_text
+from proxy.clients.human import after_summary, human_text
 from proxy.clients.known import CLIENTS, expected_context_window, known_client
 
 __all__ = [
     "CLIENTS",
     "Caller",
     "Client",
+    "after_summary",
     "expected_context_window",
     "human_text",
     "identify",

@@ -1,19 +1,31 @@
-"""Who sent a request, and why."""
+"""Who sent a request, for which session, and why."""
 
-from collections.abc import Mapping
+import re
+from zlib import crc32
 
 from msgspec import Struct
 
-from proxy.clients.known import CLIENTS, known_client
-from proxy.turn import Kind, Request
+from proxy.clients.client import Client, Headers
+from proxy.clients.known import CLIENTS, OTHER
+from proxy.clients.known.codex import turn_metadata
+from proxy.protocols import wire
+from proxy.turn import Kind, Message, Request
 
-_SESSION_HEADERS = (
-    "thread-id",
-    "thread_id",
-    "session-id",
-    "session_id",
-    "x-claude-code-session-id",
+_PARENT_HEADERS = (
+    "x-opencode-parent-session-id",
+    "x-parent-session-id",
+    "x-codex-parent-thread-id",
 )
+# From the narrowest to the widest: in a sub-agent of Codex, session-id names the root.
+_SESSION_HEADERS = (
+    *("thread-id", "thread_id", "x-opencode-session-id", "x-opencode-session", "x-session-id"),
+    *_PARENT_HEADERS,
+    *("session-id", "session_id", "x-claude-code-session-id"),
+)
+_MAX_ID_CHARS = 256
+_MARKER_CHARS = 4000
+_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_BLANK_IDS = {"", "null", "None", "undefined", "default", "${session_id}"}
 
 
 class Caller(Struct, frozen=True):
@@ -23,23 +35,82 @@ class Caller(Struct, frozen=True):
     has_history: bool = False  # assistant turns precede it, the client's canned ones aside
 
 
-def identify(headers: Mapping[str, str], request: Request) -> Caller:
+def identify(headers: Headers, request: Request) -> Caller:
     """Who sent a request, and why. `headers` has lower-case names. Runs on every request."""
-    agent = headers.get("user-agent", "").lower()
-    prompt = next((part for message in request.messages[:1] for part in message.parts), "")
-    name = next(
-        (
-            client.name
-            for client in CLIENTS.values()
-            if agent.startswith(client.user_agents) or prompt.startswith(client.prompts)
-        ),
-        None,
-    )
-    canned = known_client(name).canned
-    kind: Kind = "subagent" if "x-claude-code-agent-id" in headers else "main"
+    client = _client(headers, request.messages)
     return Caller(
-        name,
-        tuple(dict.fromkeys(filter(None, map(headers.get, _SESSION_HEADERS)))),
-        "compaction" if request.compacts else kind,
-        any(m.role == "assistant" and m.text not in canned for m in request.messages),
+        client=None if client is OTHER else client.name,
+        session_ids=_session_ids(client, headers, request),
+        kind=_kind(client, headers, request),
+        has_history=any(_is_history(client, message) for message in request.messages),
     )
+
+
+def _client(headers: Headers, messages: list[Message]) -> Client:
+    agent = headers.get("user-agent", "").lower()
+    for client in CLIENTS.values():
+        if agent.startswith(client.user_agents):
+            return client
+    for client in CLIENTS.values():
+        for name in client.own_headers:
+            if name in headers:
+                return client
+    for message in messages[:1] + messages[-1:]:
+        for text in message.parts[:1]:
+            for client in CLIENTS.values():
+                if client.own_prompts.match(text, 0, _MARKER_CHARS):
+                    return client
+    return OTHER
+
+
+def _session_ids(client: Client, headers: Headers, request: Request) -> tuple[str, ...]:
+    found = [headers[name] for name in _SESSION_HEADERS if name in headers]
+    found.append(wire.as_text(turn_metadata(headers).get("forked_from_thread_id")))
+    found.append(_within_user_id(wire.as_object(request.body.get("metadata")).get("user_id")))
+    if client.cache_key_is_session and not any(found):
+        found.append(headers.get("x-session-affinity", ""))
+    if not any(found):
+        found.append(_from_cache_key(client, request))
+    return tuple(dict.fromkeys(i for i in found if i not in _BLANK_IDS and len(i) <= _MAX_ID_CHARS))
+
+
+def _within_user_id(user_id: object) -> str:
+    """Claude Code packs its session into this field. Other clients name only a person."""
+    text = wire.as_text(user_id)[:_MARKER_CHARS]
+    if text.startswith("{"):
+        return wire.as_text(wire.as_object(wire.decode_object(text)).get("session_id"))
+    return text.partition("_session_")[2]
+
+
+def _from_cache_key(client: Client, request: Request) -> str:
+    key = wire.as_text(request.body.get("prompt_cache_key"))
+    if client.cache_key_is_session:
+        return key
+    if request.state_ids or not _UUID.fullmatch(key):
+        return ""
+    # Even a UUID may name a person or a program, so it holds only for one opening message.
+    opening = next((message.text for message in request.messages if message.role == "user"), "")
+    return f"{key}:{crc32(opening.encode(errors='replace')):08x}"
+
+
+def _kind(client: Client, headers: Headers, request: Request) -> Kind:
+    if request.compacts:
+        return "compaction"
+    declared = client.declared_kind(headers, request)
+    if declared in ("main", "compaction"):
+        return declared
+    asked = next((m.parts for m in reversed(request.messages) if m.role != "system"), ())
+    prompt = next((m.parts for m in request.messages[:1] if m.role == "system"), ())
+    for kind, marker in client.kinds.items():
+        for text in prompt[:4] + asked[-4:]:
+            if marker.match(text):
+                return kind
+    if asked == ("quota",) and request.body.get("max_tokens") == 1:
+        return "side"
+    return declared or ("subagent" if any(map(headers.get, _PARENT_HEADERS)) else "main")
+
+
+def _is_history(client: Client, message: Message) -> bool:
+    if message.role == "assistant":
+        return bool(message.calls) or not client.canned.match(message.text)
+    return message.role == "user" and any(map(client.summary.match, message.parts))

@@ -1,10 +1,73 @@
 """Tells what a person typed from what their client added."""
 
+import re
+from collections.abc import Iterator, Sequence
+
+from proxy.clients.client import Client
+from proxy.clients.known import known_client
 from proxy.turn import Message
 
-_INJECTED = ("<system-reminder>", "<environment_context>", "<returncode>", "# AGENTS.md")
+# Blocks that clients put in user messages. Any client may borrow them, so all are stripped.
+_TAGS = (
+    *("system-reminder", "system_reminder", "task-notification", "teammate-message"),
+    *("command-(?:name|message|args)", "local-command-(?:caveat|stdout|stderr)"),
+    *("bash-(?:input|stdout|stderr)", "ide_(?:opened_file|selection|diagnostics)"),
+    *("user-prompt-submit-hook", "session-start-hook", "hook_prompt"),
+    *("environment_context", "environment_details", "user_instructions", "turn_aborted"),
+    *("user_shell_command", "user_action", "subagent_notification", "recommended_plugins"),
+    *("codex_internal_context", "goal_context", "skill", "state_snapshot"),
+)
+_OPENING_TAG = re.compile(rf"<({'|'.join(_TAGS)})(?: [^<>\n]{{0,500}})?>")
+_IMAGE_LABEL = re.compile(r"</?image(?: [^<>]*)?>")
+_COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*?)(?:</command-args>|\Z)", re.DOTALL)
 
 
 def human_text(client: str | None, message: Message) -> str | None:
     """What the person typed in a user message, without what the client put there."""
-    return "\n".join(part for part in message.parts if not part.startswith(_INJECTED)) or None
+    typed = (text.strip() for text in _typed_parts(known_client(client), message.parts))
+    return "\n".join(filter(None, typed)) or None
+
+
+def after_summary(client: str | None, messages: Sequence[Message]) -> int:
+    """Where new messages can begin. Codex repeats old prompts above a compaction's summary."""
+    summary = known_client(client).summary
+    for index in reversed(range(len(messages))):
+        if messages[index].role == "user" and any(map(summary.match, messages[index].parts)):
+            return index
+    return 0
+
+
+def _typed_parts(client: Client, parts: Sequence[str]) -> Iterator[str]:
+    remaining = (part.lstrip() for part in parts)
+    for text in remaining:
+        if text.startswith("<command-message>"):
+            # A slash command: the next part is the prompt that it stands for.
+            next(remaining, None)
+            yield from _COMMAND_ARGUMENTS.findall(text)
+        elif not (_is_injected(client, text) or _IMAGE_LABEL.fullmatch(text)):
+            if wrapped := client.wrappers.match(text):
+                text = wrapped[wrapped.lastindex or 0]
+            text = _without_blocks(text).lstrip()
+            if not _is_injected(client, text):
+                yield text
+
+
+def _is_injected(client: Client, text: str) -> bool:
+    return bool(client.injected.match(text) or client.summary.match(text))
+
+
+def _without_blocks(text: str) -> str:
+    """A tag that never closes is one that the person is talking about, and stays."""
+    kept: list[str] = []
+    unclosed: set[str] = set()
+    position = 0
+    for tag in _OPENING_TAG.finditer(text):
+        if tag.start() < position or tag[1] in unclosed:
+            continue
+        closing = f"</{tag[1]}>"
+        if (end := text.find(closing, tag.end())) < 0:
+            unclosed.add(tag[1])
+        else:
+            kept.append(text[position : tag.start()])
+            position = end + len(closing)
+    return "".join(kept) + text[position:]

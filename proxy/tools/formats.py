@@ -24,7 +24,9 @@ class Reading(Struct, frozen=True):
 Reader = Callable[[ToolOutput], Reading | None]
 
 _HEADER = re.compile(
-    r"(?:(?:Chunk ID|Wall time|Exit code|Total output lines|Original token count):[^\n]*\n"
+    # A patch applied through the shell has its header inside an empty one.
+    r"(?:Wall time: [^\n]*\nOutput:\n(?=Exit code: \d+\nWall time))?"
+    r"(?:(?:Chunk ID|Wall time|Duration|Exit code|Total output lines|Original token count):[^\n]*\n"
     r"|Process (?:exited|running) with [^\n]*\n)+(?:Output|stdout|stderr):",
     re.I,
 )
@@ -40,13 +42,21 @@ def header(output: ToolOutput) -> Reading | None:
     return Reading(outcome="running") if "Process running" in found[0] else None
 
 
-_ERROR_LINE = re.compile(rf"(?:Error: )?Exit code {_CODE}(?:\r?\n|\Z)")
+_ERROR_LINE = re.compile(
+    rf"(?:Error: )?Exit code {_CODE}(?:\r?\n(Command timed out|\[Request interrupted)?|\Z)"
+)
 
 
 def error_line(output: ToolOutput) -> Reading | None:
     """Claude Code: a first line, on a result that is flagged as an error."""
     found = _ERROR_LINE.match(output.text) if output.is_error is not False else None
-    return Reading(int(found[1])) if found else None
+    return Reading(int(found[1]), _cut_short(found[2])) if found else None
+
+
+def _cut_short(reason: str | None) -> ToolOutcome | None:
+    if not reason:
+        return None
+    return "timeout" if "timed out" in reason or "timeout" in reason else "denied"
 
 
 _TAGGED = re.compile(
@@ -80,9 +90,10 @@ def json_fields(output: ToolOutput) -> Reading | None:
         return Reading(int(found[1])) if found else None
     fields = wire.as_object(body.get("metadata")) | body
     outcome = _exception(wire.as_text(fields.get("exception_info")))
-    if fields.get("timed_out") is True or fields.get("timedOut") is True:
+    stopped = fields.get("timed_out") is True or fields.get("timedOut") is True
+    if stopped and not fields.keys().isdisjoint(_CODE_KEYS):
         outcome = "timeout"
-    codes = (_integer(str(fields[key])) for key in _CODE_KEYS if key in fields)
+    codes = (integer(str(fields[key])) for key in _CODE_KEYS if key in fields)
     code = next((code for code in codes if code is not None), None)
     return Reading(code, outcome) if code is not None or outcome else None
 
@@ -98,13 +109,41 @@ def labelled_trailer(output: ToolOutput) -> Reading | None:
     return Reading(int(found[1])) if found[1] else Reading(outcome="failed")
 
 
-_LAST_LINE = re.compile(rf"(?:\A|\n\n)Command exited with code {_CODE}\s*\Z")
+_LAST_LINE = re.compile(
+    rf"(?:\A|\n\n)Command (?:exited with code {_CODE}|(timed out after [\d.]+ seconds|aborted))\Z"
+)
 
 
 def last_line(output: ToolOutput) -> Reading | None:
-    """pi: a closing sentence, on failures only."""
+    """pi, and opencode with our plugin: a closing sentence."""
     found = _LAST_LINE.search(output.text[-200:])
-    return Reading(int(found[1])) if found else None
+    return Reading(integer(found[1] or ""), _cut_short(found[2])) if found else None
+
+
+_SHELL_METADATA = re.compile(
+    r"<(?:shell|bash)_metadata>\n[^<]*(exceeding timeout|User aborted)[^<]*</\w+>[^\n]*\Z"
+)
+
+
+def shell_metadata(output: ToolOutput) -> Reading | None:
+    """opencode: a closing note on a command that it stopped."""
+    found = _SHELL_METADATA.search(output.text[-500:])
+    return Reading(outcome=_cut_short(found[1])) if found else None
+
+
+_TASK_STATUS = re.compile(
+    rf"(?:<(?:retrieval_status|task_id|task_type)>[^<]*</\w+>\s*)*<status>(\w+)</status>"
+    rf"\s*(?:<exit_code>{_CODE}</exit_code>)?"
+)
+
+
+def task_status(output: ToolOutput) -> Reading | None:
+    """Claude Code's polling tools: tags above the output."""
+    if not (found := _TASK_STATUS.match(output.text, 0, EDGE)):
+        return None
+    if found[2]:
+        return Reading(int(found[2]))
+    return Reading(outcome="running") if found[1] == "running" else None
 
 
 def by_pattern(output: ToolOutput, patterns: Sequence[re.Pattern[str]]) -> Reading | None:
@@ -113,16 +152,24 @@ def by_pattern(output: ToolOutput, patterns: Sequence[re.Pattern[str]]) -> Readi
     if len(text) > 2 * EDGE:
         text = f"{text[:EDGE]}\n{text[-EDGE:]}"
     for pattern in patterns:
-        if (found := pattern.search(text)) and (code := _integer(found[1] or "")) is not None:
+        if (found := pattern.search(text)) and (code := integer(found[1] or "")) is not None:
             return Reading(code)
     return None
 
 
-def _integer(text: str) -> int | None:
+def integer(text: str) -> int | None:
     return int(text) if re.fullmatch(_CODE, text.strip()) else None
 
 
 READERS: dict[str, Reader] = {
     reader.__name__: reader
-    for reader in (header, error_line, tagged, json_fields, labelled_trailer, last_line)
+    for reader in (
+        header,
+        error_line,
+        tagged,
+        json_fields,
+        labelled_trailer,
+        last_line,
+        shell_metadata,
+    )
 }

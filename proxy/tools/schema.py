@@ -1,41 +1,59 @@
 """Checks a call's arguments against its tool's JSON Schema."""
 
-from functools import lru_cache
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Any
 
 from proxy.protocols import wire
 from proxy.turn import Json
 
-if TYPE_CHECKING:
-    from jsonschema.protocols import Validator
+# The schema is the client's, and one slow check would hold up every other session's log.
+_MAX_STEPS = 5_000
+_steps: ContextVar[Iterator[int]] = ContextVar("steps")
 
 
-def violates(arguments: Json, schema: Json) -> bool:
+class _TooCostly(Exception):
+    pass
+
+
+def violates(arguments: Json, schema: Json | None) -> bool:
     """False also where the schema cannot be used, since that is no fault of the model's."""
+    if schema is None:
+        return False
+    _steps.set(iter(range(_MAX_STEPS)))
     try:
-        validator = _validator(wire.encode(schema))
-        return not validator.is_valid(arguments)
+        return not _validator(wire.encode(schema)).is_valid(arguments)
     except Exception:  # a malformed schema fails in any way: a bad type, reference or nesting
         return False
 
 
 @lru_cache(maxsize=512)
-def _validator(encoded: bytes) -> "Validator":
-    # Deferred: the import costs more than the rest of the proxy's start.
-    from jsonschema import Draft202012Validator, validators
+def _validator(encoded: bytes) -> Any:
+    # Deferred, to keep the proxy's start quick.
+    from jsonschema import Draft7Validator, Draft202012Validator, validators
     from referencing import Registry
 
     schema = wire.decode(encoded)
-    dialect = validators.validator_for(schema, default=Draft202012Validator)
-    # A client's regular expressions could stall every other session's logging, so none is run.
-    unchecked = {"pattern": _accept}
+    # Left in, it would bring back the unbounded validator at each reference to the root.
+    older = "draft-0" in wire.as_text(schema.pop("$schema", None))
+    if b'"$schema":' in wire.encode(schema):
+        raise _TooCostly
+    dialect = Draft7Validator if older else Draft202012Validator
+    # No step count bounds a regular expression, or comparing every pair of items.
+    skipped = {"pattern", "uniqueItems"}
     if b'"patternProperties"' in encoded:
-        keywords = ("patternProperties", "additionalProperties", "unevaluatedProperties")
-        unchecked |= dict.fromkeys(keywords, _accept)
+        skipped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
+    checks = {
+        keyword: partial(_counted, None if keyword in skipped else check)
+        for keyword, check in dialect.VALIDATORS.items()
+    }
+    bounded = validators.extend(dialect, checks)  # type: ignore[no-untyped-call]
     # An empty registry resolves local references and fetches nothing.
-    validator: Validator = validators.extend(dialect, unchecked)(schema, registry=Registry())
-    return validator
+    return bounded(schema, registry=Registry())
 
 
-def _accept(*_: object) -> tuple[()]:
-    return ()
+def _counted(check: Any, *arguments: object) -> Any:
+    if next(_steps.get(), None) is None:
+        raise _TooCostly
+    return check(*arguments) if check else ()

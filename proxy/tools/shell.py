@@ -23,9 +23,11 @@ _QUESTIONS = {
 }
 _GIT_QUESTIONS = {"grep", "check-ignore", "merge-base"}
 _GIT_QUESTION_FLAGS = {"--quiet", "--exit-code", "--no-index"}
-# Steps before `&&` that are taken to have passed, unless the output shows otherwise.
-_PREAMBLES = {"cd", "pushd", "echo", "printf", "export", "set", "pwd", "true"}
-_PREAMBLE_ERROR = re.compile(r"\b(?:cd|pushd):")
+# Steps joined by `&&` that are taken to have passed, unless the output shows otherwise.
+_HARMLESS = {"cd", "pushd", "echo", "printf", "export", "set", "pwd", "true"}
+# Under these options, any earlier step may have set the code.
+_STRICT_MODE = re.compile(r"\bset -[a-z]*e|\bpipefail\b")
+_MISSING_FOLDER = re.compile(r"\b(?:cd|pushd):")
 
 
 @cache
@@ -68,15 +70,13 @@ def is_answer(command: str, exit_code: int, output: str) -> bool:
     if exit_code not in (1, 123) or len(command) > MAX_PARSED_CHARS:
         return False
     tree = parse(command)
-    if tree.has_error:
+    if tree.has_error or _STRICT_MODE.search(command):
         return False
-    *earlier, last = list(_deciders(tree)) or [[]]
-    unexplained = [step for step in earlier if not _is_question(step, exit_code)]
-    if unexplained and _PREAMBLE_ERROR.search(output):
+    steps = list(_deciders(tree))
+    others = [step for step in steps if not _is_question(step, exit_code)]
+    if len(others) == len(steps) or (others and _MISSING_FOLDER.search(output)):
         return False
-    return _is_question(last, exit_code) and all(
-        step and step[0] in _PREAMBLES for step in unexplained
-    )
+    return all(step and step[0] in _HARMLESS for step in others)
 
 
 def _deciders(tree: Node) -> Iterator[list[str]]:
@@ -86,8 +86,10 @@ def _deciders(tree: Node) -> Iterator[list[str]]:
         node = pending.pop()
         steps = [child for child in node.named_children if child.type != "comment"]
         match node.type:
-            case "program" | "subshell" | "compound_statement" | "pipeline":
+            case "program" | "subshell" | "compound_statement":
                 pending += steps[-1:]
+            case "pipeline":
+                pending += steps[-1:] + _before_pipeline(steps[0])
             case "list":
                 either = any(child.type == "||" for child in node.children)
                 pending += steps[-1:] if either else reversed(steps)
@@ -103,17 +105,29 @@ def _deciders(tree: Node) -> Iterator[list[str]]:
                 yield []
 
 
+def _before_pipeline(first: Node) -> list[Node]:
+    """The grammar reads `a && b 2>&1 | c` as `(a && b) 2>&1 | c`, but `a` is outside the pipe."""
+    body = first.child_by_field_name("body") if first.type == "redirected_statement" else first
+    joined = body and body.type == "list" and any(child.type == "&&" for child in body.children)
+    return body.named_children[:1] if body and joined else []
+
+
 def _is_question(step: list[str], exit_code: int) -> bool:
     name, *arguments = step or [""]
-    name = program_name(name)
+    # ./test is the project's own script.
+    name = program_name(name) if name.startswith(("/bin/", "/usr/")) else name
     if name == "xargs":
         # xargs turns any code from 1 to 125 into 123.
         return not {"grep", "rg"}.isdisjoint(arguments)
     if exit_code != 1:
         return False
     if name == "git":
-        return not _GIT_QUESTIONS.isdisjoint(arguments[:3]) or (
-            any(word.startswith("diff") for word in arguments[:3])
-            and not _GIT_QUESTION_FLAGS.isdisjoint(arguments)
-        )
+        verb = _git_verb(arguments)
+        asks = verb.startswith("diff") and not _GIT_QUESTION_FLAGS.isdisjoint(arguments)
+        return asks or verb in _GIT_QUESTIONS
     return name in _QUESTIONS or (name == "command" and arguments[:1] == ["-v"])
+
+
+def _git_verb(arguments: list[str]) -> str:
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return next((word for flag, word in pairs if word[:1] != "-" and flag.lower() != "-c"), "")

@@ -1,0 +1,71 @@
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import click
+
+from netlift.options import config_option, experiment_option
+from proxy.clients import CLIENTS, known_client
+from proxy.clients.settings import Connection
+from proxy.config import Config, load_config
+from proxy.errors import NetliftError
+
+
+@click.command()
+@click.argument("client", type=click.Choice([*CLIENTS, "other"], case_sensitive=False))
+@click.option("--model", metavar="NAME", help="What the client asks for. Default: from the config.")
+@click.option("--url", metavar="URL", help="Where clients reach netlift. Default: from the config.")
+@experiment_option
+@config_option
+def command(
+    client: str, model: str | None, url: str | None, experiment: str | None, config_path: Path
+) -> None:
+    """Print the settings that point an agent client at netlift."""
+    config = load_config(config_path)
+    model = model or _default_model(config, experiment)
+    claimant = config.claimant(model)
+    if claimant is None or (experiment and claimant != experiment):
+        owner = (
+            f"experiment {experiment!r} does not claim" if experiment else "no experiment claims"
+        )
+        raise NetliftError(f"{owner} the model {model!r}; give a name that fits its `models`")
+    arms = [arm for arm in config.experiments[claimant].arms.values() if arm.weight]
+    connection = Connection(
+        url=_root(url) if url else _listening_url(config),
+        model=model,
+        key="YOUR_NETLIFT_KEY" if config.server.require_keys else None,
+        own_login=any(config.upstreams[arm.upstream].forward_credentials for arm in arms),
+        context_window=min((a.context_window for a in arms if a.context_window), default=None),
+    )
+    settings = known_client(client).settings(connection)
+    click.echo("\n\n".join(f"# In {setting.place}\n{setting.text}" for setting in settings))
+
+
+def _default_model(config: Config, experiment: str | None) -> str:
+    names = [name for name in config.experiments if experiment in (None, name)]
+    if len(names) != 1:
+        defined = ", ".join(config.experiments) or "none"
+        raise NetliftError(f"choose one of the experiments with --experiment (defined: {defined})")
+    models = config.experiments[names[0]].models
+    for model in models:
+        if set(model).isdisjoint("*?["):
+            return model
+    raise NetliftError(f"give --model with a name that fits {' or '.join(models)}")
+
+
+def _listening_url(config: Config) -> str:
+    server = config.server
+    if not server.port:
+        raise NetliftError("server.port is 0, so the port changes at each start; give --url")
+    host = "127.0.0.1" if server.host in ("", "0.0.0.0", "::") else server.host
+    scheme = "https" if server.tls_certificate else "http"
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{server.port}"
+
+
+def _root(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+    except ValueError:
+        parts = None
+    if not (parts and parts.scheme in ("http", "https") and parts.hostname):
+        raise NetliftError("--url needs a full URL, such as https://netlift.example.com")
+    return parts.geturl().rstrip("/").removesuffix("/v1")

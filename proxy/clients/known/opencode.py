@@ -1,0 +1,65 @@
+"""opencode."""
+
+from proxy.clients.client import Client, starts
+from proxy.clients.settings import Connection, Setting, json_file
+
+# opencode keeps exit codes from the model, and so from the proxy, unless a plugin adds them.
+_PLUGIN = """\
+export const Netlift = async () => ({
+  "tool.execute.after": async (call, result) => {
+    const code = result.metadata?.exit;
+    if (Number.isInteger(code)) result.output += `\\n\\nCommand exited with code ${code}`;
+  },
+});"""
+
+
+def _settings(to: Connection) -> list[Setting]:
+    window = to.context_window
+    limits = {"limit": {"context": window, "output": min(window // 4, 32_000)}} if window else {}
+    provider = {
+        "npm": "@ai-sdk/openai-compatible",
+        "options": {"baseURL": to.api_url, "apiKey": to.api_key},
+        "models": {to.model: limits},
+    }
+    config = {"model": f"netlift/{to.model}", "provider": {"netlift": provider}}
+    return [
+        json_file("~/.config/opencode/opencode.json", config),
+        Setting("~/.config/opencode/plugins/netlift.js", _PLUGIN),
+    ]
+
+
+OPENCODE = Client(
+    name="opencode",
+    settings=_settings,
+    user_agents=("opencode",),
+    own_headers=("x-opencode-session-id", "x-opencode-session"),
+    cache_key_is_session=True,
+    kinds={
+        "compaction": starts(
+            "You are a context summarization agent",
+            "You are a helpful AI assistant tasked with summarizing conversations",
+        ),
+        "side": starts("You are a title generator"),
+    },
+    injected=starts(
+        r"What did we do so far\?\Z",
+        "Continue if you have next steps",
+        r"Called the \w+ tool with the following input",
+        "The following tool was executed by the user",
+        "Summarize the task tool output above",
+        r"Attached (?:media|image\(s\)) from tool result",
+        "<(?:path|file)>",
+        "<task id=",
+    ),
+    # `opencode run` puts quotes around an argument that has spaces.
+    wrappers=starts(r'"([^"]*)"\Z'),
+    formats=("shell_metadata", "last_line"),
+    notices={
+        "denied": starts(
+            "The user (?:rejected permission|has specified a rule|dismissed this)",
+            r"\[?Tool execution (?:aborted|was interrupted)",
+        ),
+        "invalid_arguments": starts(r"The \w+ tool was called with invalid arguments"),
+        "failed": starts("File not found: ", "Could not find oldString", "Found multiple matches"),
+    },
+)

@@ -1,0 +1,76 @@
+"""Qwen Code."""
+
+from proxy.clients.client import Client, starts
+from proxy.clients.settings import Connection, Setting, exports, json_file
+
+
+def _settings(to: Connection) -> list[Setting]:
+    # Without this header its sub-agents carry nothing that names their session.
+    generation: dict[str, object] = {"customHeaders": {"x-session-id": "${session_id}"}}
+    if to.context_window:
+        generation["contextWindowSize"] = to.context_window
+    model = {
+        "id": to.model,
+        "baseUrl": to.api_url,
+        "envKey": "QWEN_NETLIFT_KEY",
+        "generationConfig": generation,
+    }
+    config = {
+        "security": {"auth": {"selectedType": "openai"}},
+        "model": {"name": to.model},
+        "modelProviders": {"openai": [model]},
+        "outboundCorrelation": {"allowDynamicHeaderValues": True},
+    }
+    return [json_file("~/.qwen/settings.json", config), exports(QWEN_NETLIFT_KEY=to.api_key)]
+
+
+QWEN_CODE = Client(
+    name="qwen-code",
+    settings=_settings,
+    context_windows={"*": 200_000},
+    user_agents=("qwencode", "qwen-code"),
+    own_prompts=starts("You are Qwen Code,"),
+    kinds={
+        "compaction": starts("You are the component that summarizes"),
+        "side": starts(
+            "You are now acting as the managed memory",
+            "You are performing a managed memory",
+            "You are selecting memories",
+            "You are a security classifier",
+            "You are an independent Goal Verifier",
+            "You are evaluating a hook",
+            "You generate session recaps",
+            "Generate a concise, sentence-case title",
+            "Write a short summary label",
+            r"Analyze \*only\* the content and structure",
+            r"\[SUGGESTION MODE",
+        ),
+        "subagent": starts(
+            r"You are a (?:general-purpose )?subagent ",
+            "You are a (?:file search specialist|web search|status line setup) agent",
+            "You are a forked worker process",
+        ),
+    },
+    canned=starts(r"Got it\. Thanks for the context!\Z"),
+    injected=starts(
+        r"This is the Qwen Code\. We are setting up",
+        r"Recently accessed file \(",
+        r"Please continue\.\Z",
+        "--- (?:Content from referenced files|End of content)",
+        "Content from @",
+        r"(?=.*\n\nResume the prior task using the summary above)",
+    ),
+    formats=("labelled_trailer",),
+    notices={
+        "running": starts("Background shell started"),
+        "timeout": starts("Command timed out after"),
+        "denied": starts(
+            r'This "\w+" invocation was denied',
+            "Qwen Code requires permission to use",
+            r"\[Operation Cancelled\]",
+            "(?:Command was|Tool call) cancelled",
+            "Blocked: ",
+        ),
+        "failed": starts("File not found: ", "Failed to edit"),
+    },
+)

@@ -1,0 +1,44 @@
+"""The settings that point a client at the proxy."""
+
+import json
+import shlex
+from typing import NamedTuple
+
+SHELL = "your shell"
+
+
+class Connection(NamedTuple):
+    url: str  # without /v1
+    model: str
+    key: str | None = None  # None where the proxy asks for none
+    own_login: bool = False  # the client's own credential must reach the upstream
+    context_window: int | None = None
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.url}/v1"
+
+    @property
+    def api_key(self) -> str:
+        """Most clients refuse to start without one."""
+        return "YOUR_PROVIDER_KEY" if self.own_login else self.key or "unused"
+
+
+class Setting(NamedTuple):
+    place: str  # a file's path, or SHELL
+    text: str
+
+
+def exports(**variables: str | int | None) -> Setting:
+    lines = (f"export {k}={shlex.quote(str(v))}" for k, v in variables.items() if v is not None)
+    return Setting(SHELL, "\n".join(lines))
+
+
+def json_file(path: str, content: object) -> Setting:
+    return Setting(path, json.dumps(content, indent=2, ensure_ascii=False))
+
+
+def toml_lines(**values: object) -> str:
+    # JSON's strings, numbers and booleans are valid TOML.
+    given = {key: value for key, value in values.items() if value is not None}
+    return "\n".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in given.items())
