@@ -98,15 +98,14 @@ def json_fields(output: ToolOutput) -> Reading | None:
     return Reading(code, outcome) if code is not None or outcome else None
 
 
-_TRAILER = re.compile(rf"\nExit Code: (?:{_CODE}|\(none\))\nSignal: [^\n]*(?:\n[A-Z][^\n]*)*\s*\Z")
+_TRAILER = re.compile(rf"\nExit Code: (?:{_CODE}|\(none\))\nSignal: ")
 
 
 def labelled_trailer(output: ToolOutput) -> Reading | None:
-    """Qwen Code: labelled lines around the output."""
-    found = _TRAILER.search(output.text[-EDGE:]) if output.text.startswith("Command: ") else None
-    if not found:
+    """Qwen Code: labelled lines below the output."""
+    if not (codes := _TRAILER.findall(output.text[-EDGE:])):
         return None
-    return Reading(int(found[1])) if found[1] else Reading(outcome="failed")
+    return Reading(int(codes[-1])) if codes[-1] else Reading(outcome="failed")
 
 
 _LAST_LINE = re.compile(

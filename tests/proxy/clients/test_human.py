@@ -21,7 +21,7 @@ REMINDER = "<system-reminder>\nThat is wrong.\n</system-reminder>"
         (["<command-message>fix</command-message><command-args>a</command-args>", "Steps"], "a"),
         (
             [
-                "<system-reminder>\nThe user sent the following message:\nStop\n\nPlease address this"
+                "<system-reminder>\nThe user sent a new message:\nStop\n\nPlease address this"
             ],
             "Stop",
         ),
