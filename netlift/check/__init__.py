@@ -1,0 +1,94 @@
+"""What `netlift check` looks at: the database, and each live arm as a client would meet it."""
+
+import asyncio
+
+import aiohttp
+
+from netlift.check.database import check_database
+from netlift.check.finding import Finding
+from netlift.check.probe import judge_refusal, judge_stream, probe_request
+from netlift.check.windows import judge_window, served_window
+from proxy.config import Api, Arm, Config, Experiment, Upstream
+from proxy.errors import NetliftError
+from proxy.protocols import PROTOCOLS, wire
+from proxy.translate import Translator
+
+_CLIENT_APIS: dict[str, Api] = {
+    "codex": "responses",
+    "openai-agents": "responses",
+    "claude-code": "messages",
+}
+_PATIENCE_SECONDS = 120
+
+
+async def check(config: Config, client: str | None) -> list[tuple[str, Finding]]:
+    """Findings, each with the part of the config that it is about."""
+    findings = [("storage", check_database(config))]
+    if not config.experiments:
+        findings.append(("experiments", Finding("warning", "none is defined")))
+    arms = {
+        f"{name}/{arm_name}": (experiment, arm)
+        for name, experiment in config.experiments.items()
+        for arm_name, arm in experiment.arms.items()
+        if arm.weight or any(other.fallback == arm_name for other in experiment.arms.values())
+    }
+    for name in sorted(config.upstreams.keys() - {arm.upstream for _, arm in arms.values()}):
+        try:
+            config.upstreams[name].api_key()
+        except NetliftError as error:
+            findings.append((f"upstreams.{name}", Finding("broken", str(error))))
+    server = config.server
+    translator = Translator(server.connect_timeout.total_seconds(), _PATIENCE_SECONDS)
+    try:
+        results = await asyncio.gather(
+            *(_check_arm(config, *pair, client, translator) for pair in arms.values())
+        )
+    finally:
+        await translator.close()
+    return findings + [(name, f) for name, found in zip(arms, results, strict=True) for f in found]
+
+
+async def _check_arm(
+    config: Config, experiment: Experiment, arm: Arm, client: str | None, translator: Translator
+) -> list[Finding]:
+    upstream = config.upstreams[arm.upstream]
+    if upstream.forward_credentials:
+        skipped = Finding("warning", "not called, since it takes each client's own credential")
+        return [skipped, *judge_window(experiment, arm, upstream, None, client)]
+    api = _CLIENT_APIS.get(client, "chat") if client else upstream.apis[0]
+    try:
+        key = upstream.api_key()
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            status, data = await _send(api, arm, upstream, translator)
+    except NetliftError as error:
+        return [Finding("broken", str(error))]
+    except (aiohttp.ClientError, TimeoutError) as error:
+        fault = f"no whole answer from {upstream.base_url or upstream.provider}"
+        remedy = f"start the server, or mend upstreams.{arm.upstream}.base_url"
+        return [Finding("broken", f"{fault} ({str(error) or 'timed out'}); {remedy}")]
+    if key and len(key) > 5:
+        data = data.replace(key.encode(), b"[key]")
+    if status != 200:
+        return [judge_refusal(status, data, arm, upstream)]
+    served = await served_window(upstream, arm.model)
+    return judge_stream(api, data, arm) + judge_window(experiment, arm, upstream, served, client)
+
+
+async def _send(
+    api: Api, arm: Arm, upstream: Upstream, translator: Translator
+) -> tuple[int, bytes]:
+    body = probe_request(api, arm.model)
+    body = {arm.rename.get(k, k): v for k, v in body.items() if k not in arm.drop} | arm.set
+    key = upstream.api_key()
+    if not upstream.speaks(api):
+        async with await translator.post(api, wire.encode(body), {}, upstream, key) as response:
+            return response.status, await response.read()
+    headers = {"authorization": f"Bearer {key}"} if key else {}
+    if api == "messages":
+        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
+    if api == "chat" and upstream.stream_usage:
+        body["stream_options"] = {"include_usage": True}
+    url = f"{upstream.base_url}{PROTOCOLS[api].path}"
+    async with aiohttp.ClientSession(headers=headers, trust_env=True) as session:
+        response = await session.post(url, json=body, allow_redirects=False)
+        return response.status, await response.read()

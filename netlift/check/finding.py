@@ -1,0 +1,6 @@
+from typing import Literal, NamedTuple
+
+
+class Finding(NamedTuple):
+    level: Literal["ok", "warning", "broken"]
+    text: str

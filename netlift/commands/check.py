@@ -1,0 +1,29 @@
+import asyncio
+from pathlib import Path
+
+import click
+
+from netlift.check import check
+from netlift.options import config_option
+from proxy.clients import CLIENTS
+from proxy.config import load_config
+
+_COLOURS = {"ok": "green", "warning": "yellow", "broken": "red"}
+
+
+@click.command()
+@click.option(
+    "--client",
+    type=click.Choice(list(CLIENTS), case_sensitive=False),
+    help="Call the arms in this client's API, and hold them to the context window it expects.",
+)
+@config_option
+def command(client: str | None, config_path: Path) -> None:
+    """Check the config, and send each arm a tiny request. Exits 1 if anything is broken."""
+    findings = asyncio.run(check(load_config(config_path), client))
+    for subject, (level, text) in findings:
+        # An upstream's words must not drive the terminal.
+        line = "".join(c if c.isprintable() else "\ufffd" for c in f"{subject}: {text}")
+        click.echo(f"{click.style(f'{level:8}', fg=_COLOURS[level])}{line}")
+    if any(finding.level == "broken" for _, finding in findings):
+        raise SystemExit(1)
