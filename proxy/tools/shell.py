@@ -8,8 +8,8 @@ from functools import cache
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-# Longer commands are files written through a here-document, and are not worth a parse per turn.
-MAX_PARSED_CHARS = 8000
+# Longer commands are rarely questions, and recovery from bad syntax takes quadratic time.
+MAX_PARSED_CHARS = 2000
 
 _SHELLS = {"bash", "sh", "zsh", "dash", "ksh", "fish", "pwsh", "powershell", "cmd"}
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c|-command|/c", re.IGNORECASE)

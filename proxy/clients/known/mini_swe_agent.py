@@ -38,7 +38,7 @@ MINI_SWE_AGENT = Client(
         "Interrupted by user: Temporary interruption caught",
     ),
     wrappers=starts(
-        r"Please solve this issue: (.*?)\n+You can execute bash commands",
+        r"Please solve this issue: (.*?)\nYou can execute bash commands",
         r"<pr_description>\s*Consider the following PR description:(.*?)</pr_description>",
         r"Commands? not executed\. The user rejected [^:]{0,60}: (.*)",
         r"(?:The user added a new task|Interrupted by user): (.*)",

@@ -96,3 +96,9 @@ def test_an_unknown_client_has_no_name():
 )
 def test_expected_context_window(client, model, tokens):
     assert expected_context_window(client, model) == tokens
+
+
+def test_prompts_above_a_sealed_compaction_are_history():
+    items = [{"role": "user", "content": "Old"}, {"type": "compaction", "encrypted_content": "x"}]
+    request = PROTOCOLS["responses"].read_request({"input": items})
+    assert identify(CODEX, request).has_history
