@@ -1,6 +1,7 @@
 """Scores the shipped classifier beside a keyword baseline: `python -m training.evaluate [FILE]`."""
 
 import re
+import time
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -115,8 +116,12 @@ def main(file: Path | None) -> None:
         _print_held_out(classifier)
         return
     lines = read_lines(file)
+    classifier.read([Utterance("The graph is built on first use, which is not to be timed.")])
+    wall, processor = time.perf_counter(), time.process_time()
     readings = classifier.read([Utterance(r["text"], r.get("previous_assistant")) for r in lines])
+    wall, processor = time.perf_counter() - wall, time.process_time() - processor
     _print_feedback(file.name, [r["text"] for r in lines], [r["labels"] for r in lines], readings)
+    print(f"\n{len(lines) / wall:.0f} messages/s; {len(lines) / processor:.0f} per CPU second")
 
 
 if __name__ == "__main__":

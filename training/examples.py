@@ -17,7 +17,7 @@ CORPUS = Path(__file__).parent / "corpus"
 
 _FLOW_PRECEDENCE = ("off", "same", "builds", "new")
 _QUESTION_ODDS = 0.3
-_JOIN_ODDS = 0.3
+_JOIN_ODDS = 0.35
 _LONGEST_JOINED = 330
 
 
@@ -65,7 +65,7 @@ def held_out(text: str, one_in: int) -> bool:
 def split_feedback() -> tuple[list[Example], list[Example]]:
     """Training and held-out examples: whole English files, and a tenth of the multilingual ones."""
     training, held = [], []
-    for path in sorted([*CORPUS.glob("en-*.jsonl"), *CORPUS.glob("multi-*.jsonl")]):
+    for path in sorted(set(CORPUS.glob("*.jsonl")) - set(CORPUS.glob("requests-*"))):
         for line in read_lines(path):
             example = Example(
                 line["text"],
@@ -78,6 +78,9 @@ def split_feedback() -> tuple[list[Example], list[Example]]:
             )
             sampled = path.name.startswith("multi-") and held_out(example.text, 10)
             (held if sampled or "heldout" in path.name else training).append(example)
+    # An office request in mid-session is a change of task, and judges nothing.
+    office = (request.text for request in split_requests()[0] if request.category == "work")
+    training += [Example(text, None, frozenset(), "new", None, None, "any") for text in office]
     seen = {example.text.lower() for example in training}
     return training, [example for example in held if example.text.lower() not in seen]
 
@@ -97,7 +100,7 @@ def varied(examples: Sequence[Example], rng: random.Random) -> list[Example]:
     """One epoch: each example once, some joined to others, mistyped or put after a question."""
     partners = defaultdict(list)
     for example in examples:
-        if example.flow != "off" and len(example.text) > 12:
+        if example.flow in ("same", "builds") and len(example.text) > 12:
             partners[example.lang].append(example)
     questions = [
         e.prev for e in examples if e.prev and e.prev.endswith(("?", "？")) and not e.labels
@@ -122,7 +125,7 @@ def _lengthened(example: Example, partners: Sequence[Example], rng: random.Rando
         if partner not in parts and sum(len(e.text) for e in [*parts, partner]) < _LONGEST_JOINED:
             parts.append(partner)
     rng.shuffle(parts)
-    parts.sort(key=lambda part: not part.positive)
+    parts.sort(key=lambda part: (not part.positive, part.flow != "new"))
     if len(parts) > 2 and rng.random() < 0.3:
         text = "\n".join(f"{number}. {part.text}" for number, part in enumerate(parts, 1))
     else:

@@ -18,15 +18,15 @@ from analysis.language.feedback import (
     TOPIC_SLICE,
     model_input,
 )
-from analysis.language.graph import HEADS, LAYERS, MATRICES, NORM_EPSILON, WIDTH, Floats
+from analysis.language.graph import HEADS, MATRICES, NORM_EPSILON, TUNED_LAYERS, WIDTH, Floats
 from analysis.language.reading import TOPICS, Utterance
 from training.examples import Example, varied
 
-_RANK = 12
-_FROZEN_LAYERS = 2
+_RANK = 16
 _BATCH = 24
-_LEARNING_RATE = 2e-3
+_LEARNING_RATE = 1.5e-3
 _DROPOUT = 0.1
+_WORD_DROPOUT = 0.04
 _SMOOTHING = 0.02
 _FLAG_WEIGHTS = torch.tensor([0.5, 0.5, 0.5, 0.5, 1.5, 1.5, 0.3])
 _UNKNOWN = -100
@@ -45,7 +45,7 @@ class Network:
             "head.score": torch.randn(len(OUTPUTS), WIDTH) * 0.02,
             "head.bias": torch.zeros(len(OUTPUTS)),
         }
-        for index in range(_FROZEN_LAYERS, LAYERS):
+        for index in range(TUNED_LAYERS):
             for matrix in MATRICES:
                 name = f"encoder.layer.{index}.{matrix}"
                 rows, columns = self._fixed[f"{name}.weight"].shape
@@ -59,9 +59,10 @@ class Network:
         states = torch.nn.utils.rnn.pad_sequence(words, batch_first=True)
         length = states.shape[1]
         real = torch.arange(length) < torch.tensor([len(tokens) for tokens in messages])[:, None]
+        states = states * (torch.rand(*real.shape, 1) >= _WORD_DROPOUT)
         states = states + self._fixed[POSITIONS][:length] + self._fixed[SEGMENTS][0]
         states = functional.dropout(self._norm(states, "embeddings.LayerNorm"), _DROPOUT)
-        for index in range(LAYERS):
+        for index in range(TUNED_LAYERS):
             states = self._layer(states, real, f"encoder.layer.{index}")
         states = functional.dropout(states, _DROPOUT)
         attention = states @ self.learned["head.attention"].T
@@ -86,8 +87,7 @@ class Network:
     def _linear(self, states: Tensor, name: str) -> Tensor:
         rows = states.flatten(0, 1)
         result = functional.linear(rows, self._fixed[f"{name}.weight"], self._fixed[f"{name}.bias"])
-        if f"{name}.up" in self.learned:
-            result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
+        result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
         return result.view(*states.shape[:2], -1)
 
     def _norm(self, states: Tensor, name: str) -> Tensor:

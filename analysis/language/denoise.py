@@ -9,7 +9,7 @@ CODE = "[code]"
 
 # Past this, only the start and the end of a message are looked at: that is where people write.
 _EDGE_CHARACTERS = 20_000
-_LONGEST_LINE = 2_000
+_LONGEST_LINE = 500
 
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:-]{0,60})(?:\s[^<>]{0,500})?>")
 _TYPED_TAGS = frozenset({"user_query", "user_message", "user_input", "task", "feedback", "answer"})
@@ -51,17 +51,18 @@ _FAULT_IN_CODE = re.compile(r"\b(?:catch|except|raise|throw|def|function|return|
 _LOG_LINE = re.compile(
     r"""
       \[?\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d | \[?\d\d:\d\d:\d\d
-    | \[?(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|FAIL(?:ED)?|PASS(?:ED)?)\b[\]:\s]
+    | \[?(?:TRACE|DEBUG|INFO|WARN(?:ING)?|ERROR|FATAL|FAIL(?:ED)?|PASS(?:ED)?)
+      (?:[\]:] | \s(?![a-z]+\b(?![./:])))
     | (?:Uncaught\s(?:\(in\spromise\)\s)?)?[\w.]*(?:Error|Exception|Warning)(?:\s\[\w+\])?:
     | (?:error|fatal|warning|panic)(?:\[\w+\]|\sTS\d+)?:\s
     | Traceback\s\( | File\s".*",\sline | at\s\S+\s?\(.*\)$ | at\s\S+:\d+ | Caused\sby:
     | npm\s(?:ERR!|WARN|error|warn) | (?:ba|z)?sh:\s | make(?:\[\d+\])?:\s | E\s{3}
-    | [\w./\\@-]+\.[A-Za-z]+[:(]\d+[:,)\s] | \S+\s@\s\S+:\d+
+    | [\w./\\-]+\.[A-Za-z]+[:(]\d+(?:[:,)]|\s[A-Z\[]) | \S+\s@\s\S+:\d+
     | (?:GET|POST|PUT|DELETE|PATCH)\s(?:/|http)\S*\s\d{3}
     | \$\s | PS\s[A-Z]:\\ | [A-Z]:\\.*> | (?:\(\S+\)\s)?[\w.-]+@[\w.-]+[:\s]\S*\s?[$%\#]\s
     | [=_-]{4} | [│┃├└╭╰┌✗✘✖✓●⨯] | \d+\s*\|
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
 _CODE_LINE = re.compile(
     r"""
@@ -69,8 +70,9 @@ _CODE_LINE = re.compile(
     | (?:def|class)\s\w+.*[:{]$ | (?:const|let|var)\s\S+\s= | from\s\S+\simport\s
     | import\s(?:\S+$|.*\sfrom\s['"]) | [\w.\[\]]+\s?[+:]?=\s?\S+$ | [\w.]+\(.*\)$ | diff\s--git
     """,
-    re.VERBOSE,
+    re.VERBOSE | re.ASCII,
 )
+_BRACKETED = re.compile(r"[^{<]*+(.{40,}[}>])")
 _LIST_ITEM = re.compile(r"(?:[-*•]|\w{1,2}[.)])\s")
 _PLACEHOLDER_RUN = re.compile(r"\[(?:error|code)\](?:\s*\[(?:error|code)\])+")
 
@@ -90,6 +92,7 @@ def typed_text(text: str) -> str:
         return ""
     text = _without_pasted_lines(_FENCE.sub(_fence_placeholder, text))
     text = _INLINE_CODE.sub(_inline_placeholder, text)
+    text = "\n".join(map(_without_inline_data, text.split("\n")))
     text = _PATH.sub("@file", _MENTION.sub("@file", _URL.sub("URL", text)))
     text = _PLACEHOLDER_RUN.sub(lambda run: ERROR if ERROR in run[0] else CODE, text)
     lines = (" ".join(line.split()) for line in text.split("\n"))
@@ -128,7 +131,7 @@ def _is_injected(tag_name: str) -> bool:
 
 
 def _placeholder(pasted: str) -> str:
-    lines = (line for line in pasted.split("\n") if _FAULT.search(line))
+    lines = (line[:_LONGEST_LINE] for line in pasted.split("\n") if _FAULT.search(line))
     return (
         ERROR
         if any(not _FAULT_IN_CODE.search(line) or _LOG_LINE.match(line) for line in lines)
@@ -150,8 +153,7 @@ def _without_pasted_lines(text: str) -> str:
     pasted: list[bool] = []
     for index, line in enumerate(lines):
         follows_paste = index > 0 and pasted[-1]
-        indented = line[0] in " \t" and line[:2] != line[:1] + line.strip()[:1]
-        continues = indented and not _LIST_ITEM.match(line.strip())
+        continues = line.startswith(("  ", "\t")) and not _LIST_ITEM.match(line.strip())
         enclosed = any(certain[index + 1 : index + 3]) and not line.rstrip().endswith((":", "?"))
         pasted.append(certain[index] or (follows_paste and (continues or enclosed)))
     parts = []
@@ -170,8 +172,13 @@ def _remark_after(block: str) -> str:
 
 
 def _is_pasted(line: str) -> bool:
-    line = line[:_LONGEST_LINE]
-    if _LOG_LINE.match(line) or _CODE_LINE.match(line):
-        return True
-    symbols = sum(character in '{}[]<>=|\\;"_^~$' for character in line)
-    return len(line) > 40 and symbols > len(line) / 6
+    start = line[:_LONGEST_LINE]
+    return bool(_LOG_LINE.match(start) or (line == start and _CODE_LINE.match(line)))
+
+
+def _without_inline_data(line: str) -> str:
+    """JSON or markup pasted into a sentence, from its first bracket to its last."""
+    data = _BRACKETED.match(line)
+    if not data or sum(map(data[1].count, '{}[]<>=:;"')) < len(data[1]) / 8:
+        return line
+    return f"{line[: data.start(1)]} {_placeholder(data[1])} {line[data.end() :]}"

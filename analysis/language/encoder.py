@@ -5,13 +5,14 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
 from safetensors import SafetensorError, safe_open
 from tokenizers import Tokenizer
 
-from analysis.language.graph import Floats, build_graph
+from analysis.language.graph import PUBLISHED_LAYERS, TUNED_LAYERS, Floats, build_graph
 from analysis.language.pretrained import TOKENIZER, WEIGHTS, EncoderUnavailable
 
 WORDS = "embeddings.word_embeddings.weight"
@@ -31,7 +32,7 @@ class Pretrained:
 
     def __init__(self, folder: Path) -> None:
         try:
-            self._file = safe_open(folder / WEIGHTS, "numpy")
+            self._file: Any = safe_open(folder / WEIGHTS, "numpy")
             expected = zlib.crc32(self.tensor(POSITIONS).tobytes()) == _POSITIONS_CRC
         except (OSError, SafetensorError, TypeError) as error:
             raise EncoderUnavailable(f"cannot read {folder / WEIGHTS} ({error})") from None
@@ -70,14 +71,14 @@ class Encoder:
 
     def __init__(self, pretrained: Pretrained, delta: Mapping[str, Floats] | None = None) -> None:
         weights = pretrained.layers()
-        for name, down in (delta or {}).items():
-            if name.endswith(".down"):
-                matrix = name.removesuffix(".down")
-                weights[f"{matrix}.weight"] += (delta or {})[f"{matrix}.up"] @ down
+        delta = delta or {}
+        for matrix in (name.removesuffix(".up") for name in delta if name.endswith(".up")):
+            weights[f"{matrix}.weight"] += delta[f"{matrix}.up"] @ delta[f"{matrix}.down"]
+        graph = build_graph(weights, TUNED_LAYERS if delta else PUBLISHED_LAYERS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(
-            build_graph(weights), options, providers=["CPUExecutionProvider"]
+            graph, options, providers=["CPUExecutionProvider"]
         )
         self._pretrained = pretrained
         self._positions = weights[POSITIONS] + weights[SEGMENTS][0]

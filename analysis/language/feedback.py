@@ -23,6 +23,8 @@ _BARE_ANSWER_BYTES = 12
 _LAST_QUESTION = re.compile(r"[^.!?。！？\n]{1,120}[?？](?=\W*$)")
 _UNPUNCTUATED_LINE_END = re.compile(r"(?<=\w)\n")
 _EDGE_CHARACTERS = 1_000
+# Most messages are neutral, so feedback needs better than even odds. Set on the held-out corpus.
+_SURE_FEEDBACK = 0.7
 # A false boundary or a dropped message costs more than a missed one.
 _SURE_NEW_TASK = 0.6
 _SURE_OFF_TOPIC = 0.7
@@ -80,7 +82,7 @@ def silence() -> Reading:
 
 def _labels(flags: Mapping[str, float], side: str, pair: tuple[str, ...]) -> tuple[str, ...]:
     """The side is decided first: doubt between its two labels must not lose the message."""
-    if flags[side] < 0.5:
+    if flags[side] < _SURE_FEEDBACK:
         return ()
     likeliest = max(pair, key=flags.__getitem__)
     return tuple(label for label in pair if label == likeliest or flags[label] >= 0.5)

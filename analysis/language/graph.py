@@ -13,7 +13,9 @@ from onnx import TensorProto, helper, numpy_helper
 
 Floats = NDArray[np.float32]
 
-LAYERS = 12
+PUBLISHED_LAYERS = 12
+# Only these are fine-tuned and run for feedback, which saves a third of the time.
+TUNED_LAYERS = 8
 WIDTH = 384
 HEADS = 12
 NORM_EPSILON = 1e-12
@@ -31,11 +33,11 @@ _LARGEST_WEIGHT = 63
 _CONTRIB = "com.microsoft"
 
 
-def build_graph(weights: Mapping[str, Floats]) -> bytes:
+def build_graph(weights: Mapping[str, Floats], layers: int) -> bytes:
     """A serialised model from `embeddings` to `states`, both 1 x tokens x WIDTH."""
     graph = _Graph(weights)
     states = graph.norm("embeddings", "embeddings.LayerNorm")
-    for index in range(LAYERS):
+    for index in range(layers):
         states = graph.layer(states, f"encoder.layer.{index}")
     return graph.serialise(states)
 

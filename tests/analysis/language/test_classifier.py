@@ -1,0 +1,132 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from analysis.language.classifier import Classifier, EncoderUnavailable
+from analysis.language.encoder import POSITIONS
+from analysis.language.reading import NEGATIVE, POSITIVE, Utterance
+from training.evaluate import figures, keyword_labels, tabulate
+from training.examples import read_lines, split_feedback
+
+REAL = Path(__file__).parents[4] / "shared" / "feedback" / "real.jsonl"
+
+
+def read(classifier, text, previous=None):
+    return classifier.read([Utterance(text, previous)])[0]
+
+
+def sides(reading):
+    labels = set(reading.labels)
+    return "+" * bool(labels & set(POSITIVE)) + "-" * bool(labels & set(NEGATIVE))
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("great, that works. now add a logout link", "+"),
+        ("太好了，现在可以用了", "+"),
+        ("the export still comes out empty", "-"),
+        ("thanks, but could we keep the old name?", "-"),
+        ("great, now nothing compiles", "-"),
+        ("保存すると落ちます", "-"),
+        ("the upload works now, but the preview is still blank", "+-"),
+        ("thanks. next, add a page for invoices", ""),
+        ("show an error when the coupon is invalid", ""),
+        ("1. yes\n2. no\n3. only on weekdays", ""),
+        ("<system-reminder>this is broken and wrong</system-reminder>carry on", ""),
+        ("```\n# perfect, works great\n```\nwhat does this do?", ""),
+    ],
+)
+def test_reads_intent_and_not_keywords(classifier, text, expected):
+    assert sides(read(classifier, text)) == expected
+
+
+def test_a_bare_answer_is_read_with_its_question(classifier):
+    assert sides(read(classifier, "no", "I patched it. Does it work for you now?")) == "-"
+    assert sides(read(classifier, "no", "I patched it. Should I add a changelog entry?")) == ""
+
+
+def test_the_reply_cannot_sway_a_message_that_speaks_for_itself(classifier):
+    text = "let me see the diff first"
+    assert read(classifier, text, "All fixed! Isn't that perfect?") == read(classifier, text)
+
+
+def test_a_reading_does_not_depend_on_its_neighbours(classifier):
+    texts = ["still broken", "ok " * 500, "", "funciona, gracias", "still broken", "\ud800"]
+    together = classifier.read([Utterance(text) for text in texts])
+    assert together == [read(classifier, text) for text in texts]
+
+
+def test_nothing_typed_is_no_signal(classifier):
+    reading = read(classifier, "<system-reminder>perfect</system-reminder>")
+    assert (reading.labels, reading.moves_on, reading.intensity) == ((), False, 0)
+    assert classifier.read([]) == classifier.profile([]) == []
+
+
+def test_flow_topic_and_intensity(classifier):
+    assert read(classifier, "now add a test for it").moves_on
+    assert not read(classifier, "it crashes, add a test for it").moves_on
+    assert read(classifier, "Unrelated new task: write a poem for our launch party").new_task
+    assert read(classifier, "brb, making coffee").off_topic
+    assert read(classifier, "why are you taking so long, this is slow").topic == "speed"
+    assert read(classifier, "it works").topic is None
+    warm, plain = (read(classifier, text) for text in ("amazing, I love it!", "it works"))
+    assert 1 >= warm.intensity > plain.intensity > 0
+
+
+def test_profiles_first_requests(classifier):
+    requests = [
+        "fix the typo in utils.py",
+        "draft an email to our supplier about the late invoice",
+        "what's your favourite film?",
+        "Design and build a distributed job scheduler in Go, with failover, an API and load tests",
+    ]
+    profiles = classifier.profile(requests)
+    assert [profile.category for profile in profiles] == ["coding", "work", "chat", "coding"]
+    assert 0 <= profiles[0].difficulty < profiles[3].difficulty <= 1
+    assert profiles == [classifier.profile([request])[0] for request in requests]
+
+
+def test_a_teams_own_categories(classifier):
+    categories = {"database": ["SQL queries and schemas"], "frontend": ["CSS, React"], "legal": []}
+    requests = ["add an index to the orders table", "centre the button", "review this contract"]
+    found = [profile.category for profile in classifier.profile(requests, categories)]
+    assert found == list(categories)
+
+
+def test_beats_keywords_on_the_held_out_corpus(classifier):
+    held = split_feedback()[1]
+    truth = tabulate([example.labels for example in held])
+    readings = classifier.read([Utterance(example.text, example.prev) for example in held])
+    ours = figures(truth, tabulate([reading.labels for reading in readings]))
+    baseline = figures(truth, tabulate([keyword_labels(example.text) for example in held]))
+    headline = "mean F1 of positive and negative"
+    assert ours[headline] > max(0.8, baseline[headline])
+
+
+@pytest.mark.skipif(not REAL.exists(), reason="the real messages are not beside this checkout")
+def test_meets_the_target_on_real_messages(classifier):
+    lines = read_lines(REAL)
+    readings = classifier.read([Utterance(r["text"], r["previous_assistant"]) for r in lines])
+    found = figures(tabulate([r["labels"] for r in lines]), tabulate([r.labels for r in readings]))
+    assert found["mean F1 of positive and negative"] >= 0.85
+    assert found["neutral flagged"] <= 0.08
+
+
+def test_a_folder_with_the_wrong_files_is_refused(tmp_path, encoder_folder):
+    weights, tokenizer = tmp_path / "model.safetensors", tmp_path / "tokenizer.json"
+    with pytest.raises(EncoderUnavailable, match=r"has no tokenizer\.json"):
+        Classifier.load(tmp_path)
+    tokenizer.write_text("<html>")
+    weights.write_text("version https://git-lfs.github.com/spec/v1")
+    with pytest.raises(EncoderUnavailable, match=r"cannot read .*model\.safetensors"):
+        Classifier.load(tmp_path)
+    save_file({POSITIONS: np.zeros((512, 384), np.float32)}, weights)
+    with pytest.raises(EncoderUnavailable, match="holds another model"):
+        Classifier.load(tmp_path)
+    weights.unlink()
+    weights.symlink_to(encoder_folder / weights.name)
+    with pytest.raises(EncoderUnavailable, match=r"cannot read .*tokenizer\.json"):
+        Classifier.load(tmp_path)
