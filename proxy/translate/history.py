@@ -1,5 +1,7 @@
 """Mends a chat history where a faithful copy would mislead or break the upstream."""
 
+from collections import Counter
+from collections.abc import Iterator
 from itertools import groupby
 
 from proxy.protocols.wire import as_arguments, as_object, as_objects, decode_object
@@ -9,7 +11,9 @@ from proxy.turn import Json
 
 def mended(messages: list[Json], dropped: Dropped) -> list[Json]:
     history: list[Json] = []
-    for are_results, run in groupby(messages, key=lambda message: message["role"] == "tool"):
+    for are_results, run in groupby(
+        _with_unique_ids(messages), key=lambda message: message["role"] == "tool"
+    ):
         if are_results and history:
             # Agents report parallel calls as they finish, and many chat templates show no ids.
             calls = as_objects(history[-1].get("tool_calls"))
@@ -18,6 +22,23 @@ def mended(messages: list[Json], dropped: Dropped) -> list[Json]:
         else:
             history += [_with_valid_calls(message, dropped) for message in run]
     return history
+
+
+def _with_unique_ids(messages: list[Json]) -> Iterator[Json]:
+    """Some servers begin at call_0 in every turn, and Anthropic refuses a repeated id."""
+    turns: Counter[object] = Counter()
+
+    def current(call_id: object) -> object:
+        return f"{call_id}_{turns[call_id]}" if turns[call_id] > 1 else call_id
+
+    for message in messages:
+        if calls := as_objects(message.get("tool_calls")):
+            turns.update({call.get("id") for call in calls})
+            yield message | {"tool_calls": [c | {"id": current(c.get("id"))} for c in calls]}
+        elif "tool_call_id" in message:
+            yield message | {"tool_call_id": current(message["tool_call_id"])}
+        else:
+            yield message
 
 
 def _with_valid_calls(message: Json, dropped: Dropped) -> Json:

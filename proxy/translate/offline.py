@@ -16,6 +16,9 @@ os.environ.update(
     LITELLM_LOCAL_POLICY_TEMPLATES="True",
     MAX_IMAGE_URL_DOWNLOAD_SIZE_MB="0",
     REPEATED_STREAMING_CHUNK_LIMIT="1000000000",  # long tables repeat themselves too
+    AIOHTTP_CONNECTOR_LIMIT="0",  # a stream past the limit would wait without a sign
+    AIOHTTP_CONNECTOR_LIMIT_PER_HOST="0",
+    AIOHTTP_KEEPALIVE_TIMEOUT="4",  # vLLM closes an idle connection after 5 s
     DEFAULT_MAX_RETRIES="0",
 )
 
@@ -24,7 +27,6 @@ from litellm.llms.ollama.common_utils import OllamaModelInfo
 
 litellm.disable_hf_tokenizer_download = True
 litellm.disable_token_counter = True  # it would pass estimates off as usage
-litellm.disable_aiohttp_transport = True
 litellm.suppress_debug_info = True
 # For a model that is not in its table, it would ask localhost, whatever the upstream's URL.
 OllamaModelInfo._is_static_ollama_model = staticmethod(lambda model: True)  # type: ignore[method-assign]

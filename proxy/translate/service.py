@@ -2,6 +2,7 @@
 
 import hmac
 import re
+import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 
@@ -23,7 +24,8 @@ from proxy.turn import Json
 
 _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
 _SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")
-_SIGN_OF_LIFE = b": working\n\n"
+# The serving process times silence, so it must hear of upstream events that translate to nothing.
+_SIGN_OF_LIFE, _QUIET_SECONDS = b": working\n\n", 0.25
 
 
 def application(setup: Setup) -> web.Application:
@@ -104,11 +106,13 @@ class _Translation:
         response = web.StreamResponse(headers=self._headers(answer.headers))
         response.content_type = "text/event-stream"
         await response.prepare(request)
-        named = self._api != "chat"
+        named, written_at = self._api != "chat", time.monotonic()
         try:
             async for events in batches:
                 data = b"".join(sse.encode_event(event, named=named) for event in events)
-                await response.write(data or _SIGN_OF_LIFE)
+                if data or time.monotonic() - written_at > _QUIET_SECONDS:
+                    await response.write(data or _SIGN_OF_LIFE)
+                    written_at = time.monotonic()
             if answer.summary.finish_reason and not named:
                 await response.write(b"data: [DONE]\n\n")
         except RequestError as error:

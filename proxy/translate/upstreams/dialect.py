@@ -46,6 +46,15 @@ def sort_parameters(call: Call, supported: Collection[str]) -> tuple[Json, Json]
     return mapped, foreign
 
 
+def name_unsealed_reasoning(call: Call) -> None:
+    """Messages and Responses take back only the reasoning that they sealed."""
+    for message in call.chat["messages"]:
+        blocks = as_objects(message.get("thinking_blocks"))
+        sealed = any(block.get("signature") or block.get("data") for block in blocks)
+        if (message.get("reasoning_content") or message.get("reasoning")) and not sealed:
+            call.dropped.name("field", "reasoning")
+
+
 def chunk_choices(chunk: ModelResponseStream) -> Iterator[Json]:
     return (choice.model_dump(exclude_none=True, warnings=False) for choice in chunk.choices)
 

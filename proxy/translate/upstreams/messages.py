@@ -12,7 +12,13 @@ from litellm.types.utils import ModelResponse
 
 from proxy.protocols.wire import as_object
 from proxy.translate.exchange import Call
-from proxy.translate.upstreams.dialect import Dialect, chunk_choices, sort_parameters, whole_choice
+from proxy.translate.upstreams.dialect import (
+    Dialect,
+    chunk_choices,
+    name_unsealed_reasoning,
+    sort_parameters,
+    whole_choice,
+)
 from proxy.turn import Json
 
 # litellm leaves out, without a word, what it believes the model to refuse.
@@ -38,6 +44,7 @@ class MessagesDialect(Dialect):
     def request(self, call: Call) -> Json:
         model = call.chat["model"]
         supported = set(self._config.get_supported_openai_params(model)) - {"extra_headers"}
+        name_unsealed_reasoning(call)
         mapped, foreign = sort_parameters(call, supported)
         options = self._config.map_openai_params(dict(mapped), {}, model, drop_params=True)
         self._parser.json_mode = bool(options.pop("json_mode", False))

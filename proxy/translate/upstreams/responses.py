@@ -10,7 +10,12 @@ from litellm.completion_extras.litellm_responses_transformation.transformation i
 
 from proxy.protocols.wire import as_object, as_objects, text_parts
 from proxy.translate.exchange import Call
-from proxy.translate.upstreams.dialect import Dialect, chunk_choices, sort_parameters
+from proxy.translate.upstreams.dialect import (
+    Dialect,
+    chunk_choices,
+    name_unsealed_reasoning,
+    sort_parameters,
+)
 from proxy.turn import Json
 
 _SUPPORTED = {
@@ -30,6 +35,7 @@ class ResponsesDialect(Dialect):
         self._open: set[object] = set()  # indexes of the items that are arriving as deltas
 
     def request(self, call: Call) -> Json:
+        name_unsealed_reasoning(call)
         mapped, foreign = sort_parameters(call, _SUPPORTED)
         if foreign.pop("top_k", None):
             call.dropped.name("param", "top_k")

@@ -38,6 +38,7 @@ CLAUDE = "eu.anthropic.claude-sonnet-4-6"
 async def ask(monkeypatch):
     from proxy.translate.service import application
 
+    monkeypatch.setattr("litellm.disable_aiohttp_transport", True)  # respx mocks httpx's own
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     connect, strays = socket.socket.connect, []
     server = TestServer(application(Setup("secret", 5)))
