@@ -32,9 +32,8 @@ class DecisionRules(Section):
     planned_sessions: int = Field(2000, ge=1, le=10**12)
     composite: CompositeWeights = CompositeWeights()
     margin: Points = 2  # the loss that still counts as no worse
-    end_date: date | None = Field(
-        None, lt=date.max
-    )  # the last day, in UTC, on which a session may begin
+    # The last day, in UTC, whose sessions count. A bare number would be read as a day in 1970.
+    end_date: date | None = Field(None, gt=date(2000, 1, 1), lt=date.max)
     audit_correction: bool = True
     category_minimums: dict[str, Points] = Field(default_factory=dict)  # least mean composite
     task_mix: dict[str, Share] = Field(default_factory=dict)

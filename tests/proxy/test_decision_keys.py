@@ -1,0 +1,45 @@
+from datetime import date
+
+import pytest
+
+from proxy.config import load_config
+from proxy.errors import NetliftError
+
+CONFIG = """
+upstreams.local.base_url = "http://127.0.0.1:9/v1"
+[experiments.coder]
+models = ["coder"]
+control = "v1"
+arms.v1 = { upstream = "local", model = "one" }
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def with_line(line):
+        (tmp_path / "netlift.toml").write_text(CONFIG + line)
+        return load_config(tmp_path / "netlift.toml").experiments["coder"]
+
+    return with_line
+
+
+@pytest.mark.parametrize("written", ["2026-04-30", '"2026-04-30"'])
+def test_an_end_date_may_be_quoted(load, written):
+    assert load(f"end_date = {written}").end_date == date(2026, 4, 30)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("composite = { complaints = 1 }", "did you mean complaint"),
+        ("composite = { praise = -1 }", "composite.praise"),
+        ("margin = nan", "margin"),
+        ("task_mix = { coding = 0 }", "every share is 0"),
+        ("category_minimums = { coding = 120 }", "category_minimums.coding"),
+        ("end_date = 0", "end_date"),
+        ("end_date = 2026-04-30T12:00:00", "end_date"),
+    ],
+)
+def test_bad_values_are_named(load, line, words):
+    with pytest.raises(NetliftError, match=words):
+        load(line)
