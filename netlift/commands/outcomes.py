@@ -1,5 +1,6 @@
 import csv
 import io
+import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -40,7 +41,7 @@ def command(
 
     extension = output.suffix.lower().removeprefix(".") if output else ""
     parquet = (format_name or extension) == "parquet"
-    if parquet and output is None and click.get_text_stream("stdout").isatty():
+    if parquet and output is None and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary; give --output FILE")
     now = datetime.now(UTC)
     scope = Scope(now, *read_window(since, until, now), include_open=include_open)
