@@ -1,0 +1,177 @@
+"""Opens the log, refusing a database that is not one, and changes its epochs."""
+
+import os
+import sqlite3
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
+
+from proxy.epochs import Epoch
+from proxy.errors import NetliftError
+from proxy.store.schema import TABLES
+
+REVISIONS = ("netlift_1",)
+_MIGRATION_LOCK = 0x6E65746C
+
+
+class LogUnavailable(NetliftError):
+    """The database is locked, full, damaged or out of reach."""
+
+
+def sqlite_path(url: str) -> Path | None:
+    return Path(url.removeprefix("sqlite:///")) if url.startswith("sqlite:///") else None
+
+
+@lru_cache(maxsize=256)
+def insert_sql(table: str, rows: int = 1) -> str:
+    """Inserts whole rows and skips those already there, in both dialects."""
+    columns = TABLES[table].columns.keys()
+    values = ", ".join([f"({', '.join('?' * len(columns))})"] * rows)
+    return f"INSERT INTO {table} ({', '.join(columns)}) VALUES {values} ON CONFLICT DO NOTHING"
+
+
+def execute_many(connection: Connection, sql: str, rows: Iterable[Sequence[Any]]) -> None:
+    """Run SQL with ? placeholders for each row, at the driver's speed."""
+    if parameters := [tuple(row) for row in rows]:
+        native = sql if connection.dialect.name == "sqlite" else sql.replace("?", "%s")
+        connection.exec_driver_sql(native, parameters)
+
+
+class Log:
+    """A blocking handle on the database. Keep write transactions short: the proxy shares it."""
+
+    def __init__(self, url: str, *, create: bool = False) -> None:
+        self.url = url
+        self.path = sqlite_path(url)
+        self.engine = _sqlite_engine(self.path, create) if self.path else _postgres_engine(url)
+        self.name = str(self.path or self.engine.url.set(drivername="postgresql", query={}))
+        try:
+            self._prepare(create)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.dispose()
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """For reads too. It commits at the end, and turns database faults into a clear error."""
+        try:
+            with self.engine.begin() as connection:
+                yield connection
+        except IntegrityError:
+            raise
+        except DBAPIError as error:
+            cause = str(error.orig).partition("\n")[0]
+            raise LogUnavailable(f"cannot use the log at {self.name}: {cause}") from None
+
+    def epochs(self, experiment: str) -> list[Epoch]:
+        table = TABLES["epochs"]
+        query = select(table.c.data).where(table.c.experiment == experiment)
+        with self.transaction() as connection:
+            rows = connection.scalars(query.order_by(table.c.number))
+            return [msgspec.json.decode(data, type=Epoch) for data in rows]
+
+    def latest_epoch(self, experiment: str) -> Epoch | None:
+        table = TABLES["epochs"]
+        query = select(table.c.data).where(table.c.experiment == experiment)
+        with self.transaction() as connection:
+            data = connection.scalar(query.order_by(table.c.number.desc()).limit(1))
+        return msgspec.json.decode(data, type=Epoch) if data else None
+
+    def change_epoch(self, experiment: str, change: Callable[[Epoch | None], Epoch]) -> Epoch:
+        """Store `change(latest)`, trying again if someone else changed the experiment first."""
+        while True:
+            latest = self.latest_epoch(experiment)
+            epoch = change(latest)
+            if epoch is latest:
+                return epoch
+            row = (experiment, epoch.number, msgspec.json.encode(epoch).decode())
+            try:
+                with self.transaction() as connection:
+                    connection.execute(TABLES["epochs"].insert().values(row))
+            except IntegrityError:
+                continue
+            return epoch
+
+    def _prepare(self, create: bool) -> None:
+        with self.transaction() as connection:
+            revision = self._revision(connection)
+        if revision is None and not create:
+            raise NetliftError(f"the database at {self.name} is empty; `netlift serve` fills it")
+        if revision != REVISIONS[-1]:
+            self._migrate()
+        if self.path and create:
+            with self.transaction() as connection:
+                connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+
+    def _revision(self, connection: Connection) -> str | None:
+        tables = inspect(connection).get_table_names()
+        if not tables:
+            return None
+        revision = None
+        if "alembic_version" in tables:
+            revision = connection.exec_driver_sql("SELECT * FROM alembic_version").scalar()
+        if revision in REVISIONS:
+            return str(revision)
+        if str(revision).startswith("netlift_"):
+            raise NetliftError(f"the log at {self.name} is from a newer netlift; upgrade netlift")
+        raise NetliftError(
+            f"the database at {self.name} is not a netlift log (it has an unknown schema) and "
+            "was left untouched; point storage.url at another"
+        )
+
+    def _migrate(self) -> None:
+        # Alembic is slow to import, and needed once.
+        from alembic import command
+        from alembic.config import Config
+
+        with self.transaction() as connection:
+            lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if self.path else lock)
+            config = Config(attributes={"connection": connection})
+            config.set_main_option("script_location", "proxy.store:migrations")
+            command.upgrade(config, "head")
+
+
+def _sqlite_engine(path: Path, create: bool) -> Engine:
+    if not path.exists():
+        if not create:
+            raise NetliftError(f"there is no database at {path} yet; `netlift serve` creates it")
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            # SQLite gives its side files the same mode.
+            os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
+        except OSError as error:
+            raise NetliftError(f"cannot create the log at {path}: {error.strerror}") from None
+    url = URL.create("sqlite", database=str(path))
+    engine = create_engine(url, connect_args={"timeout": 10}, hide_parameters=True)
+
+    @event.listens_for(engine, "connect")
+    def configure(connection: sqlite3.Connection, _: object) -> None:
+        connection.execute("PRAGMA synchronous = NORMAL")
+        connection.execute(f"PRAGMA journal_size_limit = {8 << 20}")
+
+    return engine
+
+
+def _postgres_engine(url: str) -> Engine:
+    try:
+        address = make_url(url).set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        raise NetliftError("storage.url is not of the form postgresql://USER@HOST/NAME") from None
+    arguments = {"connect_timeout": 5, "tcp_user_timeout": 30_000}
+    return create_engine(address, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)

@@ -1,0 +1,92 @@
+"""Cuts a turn into contents that are stored once, and puts it together again.
+
+A body becomes a skeleton plus a list of parts: each message, the tool list, each system block.
+A manifest lists the parts' hashes as runs copied from a parent turn plus what is new, so storage
+grows with the conversation even when a client rewrites its system prompt on every turn.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from proxy.protocols import wire
+from proxy.turn import Json
+
+Item = TypeVar("Item", bound=Hashable)
+Run = tuple[int, int]  # start and length in the parent's list
+
+_PART_PER_ITEM = ("messages", "input", "system", "output", "content")
+_ONE_PART = ("tools", "functions", "instructions", *_PART_PER_ITEM)
+
+
+class Manifest(Struct, array_like=True):
+    parent_id: int | None
+    parts: list[bytes | Run]  # the request's skeleton, its parts, then the reply's parts
+    reply: bytes | None  # the reply's skeleton, as JSON
+
+
+decode_manifest = msgspec.msgpack.Decoder(Manifest).decode
+encode_manifest = msgspec.msgpack.Encoder().encode
+
+
+def split(body: Json) -> tuple[Json, list[Any]]:
+    """A skeleton that says how many parts each field lost, and those parts."""
+    fields: Json = {}
+    counts: dict[str, int | None] = {}
+    parts: list[Any] = []
+    for name, value in body.items():
+        if name in _PART_PER_ITEM and isinstance(value, list):
+            fields[name], counts[name] = None, len(value)
+            parts += value
+        elif name in _ONE_PART and value:
+            fields[name], counts[name] = None, None
+            parts.append(value)
+        elif name == "choices" and value and _all_hold_messages(value):
+            # The client sends this very message back, and then it is already stored.
+            fields[name], counts[name] = [c | {"message": None} for c in value], len(value)
+            parts += [choice["message"] for choice in value]
+        else:
+            fields[name] = value
+    return {"fields": fields, "counts": list(counts.items())}, parts
+
+
+def join(skeleton: Json, parts: Iterator[Any]) -> Json:
+    """The reverse of `split`. It takes from `parts` only what the skeleton calls for."""
+    body = dict(skeleton["fields"])
+    for name, count in skeleton["counts"]:
+        if name == "choices":
+            body[name] = [choice | {"message": next(parts)} for choice in body[name]]
+        else:
+            body[name] = next(parts) if count is None else [next(parts) for _ in range(count)]
+    return body
+
+
+def _all_hold_messages(choices: object) -> bool:
+    return isinstance(choices, list) and all("message" in wire.as_object(c) for c in choices)
+
+
+def delta(parent: Sequence[Item], items: Iterable[Item]) -> list[Item | Run]:
+    """`items`, with whatever the parent has replaced by runs. Items must not be tuples."""
+    first_seen = {item: index for index, item in reversed(list(enumerate(parent)))}
+    steps: list[Item | Run] = []
+    start = length = 0
+    for item in items:
+        if length and start + length < len(parent) and parent[start + length] == item:
+            length += 1
+            steps[-1] = (start, length)
+        elif item in first_seen:
+            start, length = first_seen[item], 1
+            steps.append((start, length))
+        else:
+            length = 0
+            steps.append(item)
+    return steps
+
+
+def expand(parent: Sequence[Item], steps: Iterable[Item | Run]) -> list[Item]:
+    items: list[Item] = []
+    for step in steps:
+        items += parent[step[0] : step[0] + step[1]] if isinstance(step, tuple) else [step]
+    return items

@@ -1,0 +1,183 @@
+"""Reads sessions back from the log."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import zstandard
+from msgspec import Struct
+from sqlalchemy import Connection, func, select, union_all
+
+from proxy.errors import NetliftError
+from proxy.protocols import PROTOCOLS, wire
+from proxy.store import packing
+from proxy.store.log import Log
+from proxy.store.records import Assignment, Turn
+from proxy.store.schema import TABLES
+from proxy.turn import Action, Json, Message, ToolResult
+
+_SESSIONS_AT_ONCE = 100
+_HASHES_AT_ONCE = 500
+
+
+class LoggedResult(Struct, frozen=True):
+    result: ToolResult
+    issued_by: int | None  # None if we never relayed the call
+
+
+class LoggedTurn(Struct):
+    turn: Turn
+    manifest: bytes | None
+    human_text: str | None = None  # empty if the person typed something that is now pruned
+    actions: list[Action] = []  # what its reply asked for
+    results: list[LoggedResult] = []  # those that first arrived with its request
+
+
+class Session(Struct):
+    id: str
+    assignments: list[Assignment] = []  # oldest first
+    turns: list[LoggedTurn] = []  # oldest first
+    feedback: dict[str, float] = {}
+
+    def turns_of(self, experiment: str | None) -> list[LoggedTurn]:
+        """Turns that no experiment claimed go with the session's first one."""
+        first = self.assignments[0].experiment if self.assignments else None
+        return [t for t in self.turns if (t.turn.experiment or first) == experiment]
+
+
+def session_ids(log: Log) -> list[str]:
+    """All of them, oldest first."""
+    tables = (TABLES["assignments"], TABLES["turns"])
+    starts = union_all(*(select(t.c.session_id, t.c.started_at) for t in tables)).subquery()
+    query = select(starts.c.session_id).group_by(starts.c.session_id)
+    with log.transaction() as connection:
+        return list(connection.scalars(query.order_by(func.min(starts.c.started_at))))
+
+
+def find_session(log: Log, name: str) -> str:
+    """The session with this id, this start of an id, or this name from its client."""
+    turns, assignments = TABLES["turns"].c, TABLES["assignments"].c
+    query = select(turns.session_id).where(
+        turns.session_id.startswith(name, autoescape=True) | (turns.label == name)
+    )
+    query_unserved = select(assignments.session_id).where(assignments.session_id == name)
+    with log.transaction() as connection:
+        found: list[str] = list(connection.scalars(query.union(query_unserved).limit(5)))
+    if not found:
+        raise NetliftError(f"no session is called {name!r}; `netlift sessions` lists them")
+    if len(found) > 1:
+        raise NetliftError(f"{name!r} fits several sessions, among them {', '.join(found)}")
+    return found[0]
+
+
+def read_sessions(log: Log, ids: Iterable[str]) -> Iterator[Session]:
+    """In the order given, a few at a time, so memory does not grow with the log."""
+    remaining = iter(ids)
+    while batch := list(islice(remaining, _SESSIONS_AT_ONCE)):
+        with log.transaction() as connection:
+            sessions = _read_batch(connection, batch)
+        yield from sessions
+
+
+def _read_batch(connection: Connection, ids: list[str]) -> list[Session]:
+    def rows(name: str, *order: str) -> Sequence[Any]:
+        table = TABLES[name]
+        query = select(table).where(table.c.session_id.in_(ids))
+        return connection.execute(query.order_by(*(table.c[column] for column in order))).all()
+
+    sessions = {session_id: Session(session_id) for session_id in ids}
+    # Turns are read first: whatever commits after that belongs to a turn that is skipped below.
+    turns = {row.id: LoggedTurn(Turn(*row[:-1]), row.manifest) for row in rows("turns", "id")}
+    for logged in turns.values():
+        sessions[logged.turn.session_id].turns.append(logged)
+    for row in rows("assignments", "started_at"):
+        sessions[row.session_id].assignments.append(Assignment(*row))
+    for row in rows("feedback"):
+        sessions[row.session_id].feedback[row.name] = row.value
+    commands = {}
+    for row in rows("tool_calls", "position"):
+        commands[row.turn_id, row.call_id] = row.command
+        if logged_turn := turns.get(row.turn_id):
+            logged_turn.actions.append(Action(row.call_id, row.tool, row.command, row.fault))
+    for row in rows("tool_results", "position"):
+        command = commands.get((row.issued_by, row.call_id))
+        result = ToolResult(
+            row.call_id, row.tool, row.outcome, row.exit_code, command, row.is_command
+        )
+        if logged_turn := turns.get(row.turn_id):
+            logged_turn.results.append(LoggedResult(result, row.issued_by))
+    prompts = [row for row in rows("prompts", "turn_id", "position") if row.turn_id in turns]
+    for turn_id, texts in _typed_texts(connection, prompts).items():
+        turns[turn_id].human_text = "\n\n".join(texts).strip()
+    return list(sessions.values())
+
+
+def _typed_texts(connection: Connection, prompts: Sequence[Any]) -> dict[int, list[str]]:
+    contents = _read_contents(connection, {row.content for row in prompts})
+    typed: dict[int, list[str]] = defaultdict(list)
+    seen = set()
+    for row in prompts:
+        if not (row.opening and (row.session_id, row.content) in seen):
+            typed[row.turn_id].append(contents.get(row.content, {}).get("content", ""))
+        seen.add((row.session_id, row.content))
+    return typed
+
+
+def _read_contents(connection: Connection, hashes: Iterable[bytes]) -> dict[bytes, Any]:
+    table = TABLES["contents"]
+    decompress = zstandard.ZstdDecompressor().decompress
+    contents = {}
+    remaining = iter(hashes)
+    while batch := list(islice(remaining, _HASHES_AT_ONCE)):
+        for digest, data in connection.execute(select(table).where(table.c.hash.in_(batch))):
+            contents[digest] = wire.decode(decompress(data))
+    return contents
+
+
+class Bodies(Struct, frozen=True):
+    """A turn's request as the client sent it, and its reply as if unstreamed."""
+
+    turn: Turn
+    request: Json
+    reply: Json | None
+
+    @property
+    def answer(self) -> Message:
+        return PROTOCOLS[self.turn.api].read_reply(self.reply or {}).message
+
+
+def read_bodies(log: Log, session: Session) -> dict[int, Bodies]:
+    """By turn id, for the turns whose text is kept. Bodies share messages: do not change them."""
+    decompress = zstandard.ZstdDecompressor().decompress
+    turns = {logged.turn.id: logged.turn for logged in session.turns}
+    manifests = {
+        logged.turn.id: packing.decode_manifest(decompress(logged.manifest))
+        for logged in session.turns
+        if logged.manifest
+    }
+    needed = {part for m in manifests.values() for part in m.parts if isinstance(part, bytes)}
+    with log.transaction() as connection:
+        contents = _read_contents(connection, needed)
+    hashes: dict[int | None, list[bytes]] = {None: []}
+    bodies = {}
+    for turn_id in _parents_first(manifests):
+        manifest = manifests[turn_id]
+        hashes[turn_id] = packing.expand(hashes[manifest.parent_id], manifest.parts)
+        if all(digest in contents for digest in hashes[turn_id]):
+            parts = (contents[digest] for digest in hashes[turn_id])
+            request = packing.join(next(parts), parts)
+            reply = packing.join(wire.decode(manifest.reply), parts) if manifest.reply else None
+            bodies[turn_id] = Bodies(turns[turn_id], request, reply)
+    return dict(sorted(bodies.items()))
+
+
+def _parents_first(manifests: dict[int, packing.Manifest]) -> list[int]:
+    """A parent finished before its child, but may have started after it."""
+    children = defaultdict(list)
+    for turn_id, manifest in manifests.items():
+        children[manifest.parent_id].append(turn_id)
+    order = children[None]
+    for turn_id in order:
+        order.extend(children[turn_id])
+    return order

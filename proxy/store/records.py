@@ -1,0 +1,130 @@
+"""Rows as plain values, since the request path cannot afford ORM objects."""
+
+import hashlib
+import random
+import time
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from proxy.config import Api
+from proxy.turn import Ending, Kind, Usage
+
+# Why a session is not a unit of its experiment.
+Exclusion = Literal[
+    "awaiting_prompt",  # only side requests so far; its first prompt settles it
+    "history",  # it began before netlift saw it
+    "fork",  # it continues another session under a new x-netlift-session
+    "held_state",  # it depends on state that not every arm's upstream holds
+    "pinned",
+    "promoted",
+    "outage",  # the draw could not be committed
+    "observational",  # imported
+]
+
+_ID_NOISE_BITS = 11
+_noise = random.SystemRandom()
+_last_micros = 0
+
+
+def new_turn_id() -> int:
+    """Sorts by time, and differs between replicas."""
+    global _last_micros
+    _last_micros = max(_last_micros + 1, time.time_ns() // 1000)
+    return _last_micros << _ID_NOISE_BITS | _noise.getrandbits(_ID_NOISE_BITS)
+
+
+def first_turn_id_at(moment: float) -> int:
+    return int(moment * 1e6) << _ID_NOISE_BITS
+
+
+def key_hash(key: str) -> str:
+    """Client keys are long and random, so a fast hash is enough."""
+    return hashlib.sha256(key.encode(errors="replace")).hexdigest()
+
+
+class Link(NamedTuple):
+    key: bytes
+    turn_id: int
+    session_id: str
+    upstream: str | None = None  # the one that gave the reply
+    model: str | None = None  # the name that the client knows stored state by
+
+
+class Assignment(Struct, frozen=True, gc=False):
+    session_id: str
+    experiment: str
+    epoch: int
+    arm: str
+    probability: float | None  # None unless it was drawn
+    levels: str  # JSON: factor -> level
+    exclusion: Exclusion | None
+    user_name: str | None
+    client: str | None
+    started_at: float
+    entry_chars: int
+
+    @property
+    def enrolled(self) -> bool:
+        return self.exclusion is None
+
+    @property
+    def drawn_levels(self) -> dict[str, str]:
+        return msgspec.json.decode(self.levels, type=dict[str, str])
+
+
+class ClientKey(Struct, frozen=True):
+    hash: str
+    user_name: str
+    opt_out: bool
+    pinned_arm: str | None
+    created_at: float
+    revoked_at: float | None
+
+
+class Turn(Struct, gc=False):
+    """One attempt to get a reply from an upstream."""
+
+    id: int
+    session_id: str
+    started_at: float
+    api: Api
+    kind: Kind
+    requested_model: str
+    experiment: str | None = None  # None if no experiment claims the model
+    user_name: str | None = None
+    client: str | None = None
+    label: str | None = None  # the client's own name for the session
+    arm: str | None = None  # the one that served, which is not always the one drawn
+    upstream: str | None = None
+    served_model: str | None = None
+    status: int | None = None
+    ending: Ending = "aborted"
+    error: str | None = None
+    first_byte_ms: float | None = None
+    latency_ms: float | None = None
+    input_tokens: int | None = None
+    cache_read_tokens: int | None = None
+    cache_write_tokens: int | None = None
+    output_tokens: int | None = None
+    cache_write_1h_tokens: int | None = None
+    service_tier: str | None = None
+    translated: bool = False
+    dropped: str | None = None  # what the translation could not carry, comma-separated
+    ambiguous: bool = False
+    anchor_id: int | None = None  # the turn whose reply this request continues
+    new_from: int = 0  # the first of the request's neutral messages that follows that reply
+    extractor: str | None = None  # the version that derived its prompts and tool results
+
+    @property
+    def failed(self) -> bool:
+        return self.ending not in ("complete", "aborted")
+
+    @property
+    def usage(self) -> Usage:
+        return Usage(*(getattr(self, name) for name in Usage.__struct_fields__))
+
+    def set_usage(self, usage: Usage) -> None:
+        for name in Usage.__struct_fields__:
+            setattr(self, name, getattr(usage, name))

@@ -1,0 +1,211 @@
+"""The log's tables. Times are Unix seconds; null is unknown. Any change needs a migration."""
+
+from typing import Any
+
+from sqlalchemy import BigInteger, Double, Index, Integer, Table
+from sqlmodel import Field, SQLModel
+
+# Rows live in the primary key's tree, which saves SQLite a second one.
+_CLUSTERED = {"sqlite_with_rowid": False}
+_TURN_ID: Any = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _big(**options: Any) -> Any:
+    return Field(sa_type=BigInteger, **options)
+
+
+def _real(**options: Any) -> Any:
+    return Field(sa_type=Double, **options)
+
+
+class EpochRow(SQLModel, table=True):
+    """Never updated: taking the next number is the compare-and-swap."""
+
+    __tablename__ = "epochs"
+    experiment: str = Field(primary_key=True)
+    number: int = Field(primary_key=True)
+    data: str  # an Epoch as JSON, with every arm's definition and probability
+
+
+class AssignmentRow(SQLModel, table=True):
+    __tablename__ = "assignments"
+    __table_args__ = _CLUSTERED
+    session_id: str = Field(primary_key=True)
+    experiment: str = Field(primary_key=True)
+    epoch: int
+    arm: str
+    probability: float | None = _real()
+    levels: str
+    exclusion: str | None
+    user_name: str | None
+    client: str | None
+    started_at: float = _real()
+    entry_chars: int
+
+
+class LinkRow(SQLModel, table=True):
+    """A hash of something that a later request may hold, and the turn that it came from."""
+
+    __tablename__ = "links"
+    __table_args__ = _CLUSTERED
+    key: bytes = Field(primary_key=True)
+    turn_id: int = _big(primary_key=True)
+    session_id: str
+    upstream: str | None
+    model: str | None
+
+
+class TurnRow(SQLModel, table=True):
+    __tablename__ = "turns"
+    __table_args__ = (Index("turns_by_session", "session_id"),)
+    id: int = Field(primary_key=True, sa_type=_TURN_ID, sa_column_kwargs={"autoincrement": False})
+    session_id: str
+    started_at: float = _real()
+    api: str
+    kind: str
+    requested_model: str
+    experiment: str | None
+    user_name: str | None
+    client: str | None
+    label: str | None
+    arm: str | None
+    upstream: str | None
+    served_model: str | None
+    status: int | None
+    ending: str
+    error: str | None
+    first_byte_ms: float | None = _real()
+    latency_ms: float | None = _real()
+    input_tokens: int | None = _big()
+    cache_read_tokens: int | None = _big()
+    cache_write_tokens: int | None = _big()
+    output_tokens: int | None = _big()
+    cache_write_1h_tokens: int | None = _big()
+    service_tier: str | None
+    translated: bool
+    dropped: str | None
+    ambiguous: bool
+    anchor_id: int | None = _big()
+    new_from: int
+    extractor: str | None
+    manifest: bytes | None  # see packing.py; null once the text is pruned
+
+
+class ContentRow(SQLModel, table=True):
+    """One message, tool list or set of parameters, compressed. The hash includes the user."""
+
+    __tablename__ = "contents"
+    hash: bytes = Field(primary_key=True)
+    data: bytes
+
+
+class ContentUseRow(SQLModel, table=True):
+    """Which sessions need a content, so that erasing one leaves no orphan and harms no other."""
+
+    __tablename__ = "content_uses"
+    __table_args__ = _CLUSTERED
+    hash: bytes = Field(primary_key=True)
+    session_id: str = Field(primary_key=True)
+
+
+class ToolCallRow(SQLModel, table=True):
+    __tablename__ = "tool_calls"
+    __table_args__ = _CLUSTERED
+    session_id: str = Field(primary_key=True)
+    turn_id: int = _big(primary_key=True)
+    position: int = Field(primary_key=True)
+    call_id: str
+    tool: str
+    fault: str | None
+    command: str | None  # empty once the text is pruned
+
+
+class ToolResultRow(SQLModel, table=True):
+    """`key` is the same each time that a client resends the result, so it is recorded once."""
+
+    __tablename__ = "tool_results"
+    __table_args__ = _CLUSTERED
+    session_id: str = Field(primary_key=True)
+    key: int = _big(primary_key=True)
+    turn_id: int = _big()
+    position: int
+    issued_by: int | None = _big()
+    call_id: str
+    tool: str | None
+    outcome: str
+    exit_code: int | None = _big()
+    is_command: bool
+
+
+class PromptRow(SQLModel, table=True):
+    """Something that a person typed, keyed like a tool result."""
+
+    __tablename__ = "prompts"
+    __table_args__ = _CLUSTERED
+    session_id: str = Field(primary_key=True)
+    key: int = _big(primary_key=True)
+    turn_id: int = _big()
+    position: int
+    content: bytes
+    opening: bool  # no answer precedes it: a first prompt, or one restated after a compaction
+
+
+class FeedbackRow(SQLModel, table=True):
+    __tablename__ = "feedback"
+    session_id: str = Field(primary_key=True)
+    name: str = Field(primary_key=True)
+    value: float = _real()
+    created_at: float = _real()
+
+
+class KeyRow(SQLModel, table=True):
+    __tablename__ = "client_keys"
+    hash: str = Field(primary_key=True)
+    user_name: str
+    opt_out: bool
+    pinned_arm: str | None
+    created_at: float = _real()
+    revoked_at: float | None = _real()
+
+
+class GapRow(SQLModel, table=True):
+    """Turns that were served while the log could not take them."""
+
+    __tablename__ = "gaps"
+    started_at: float = _real(primary_key=True)
+    ended_at: float = _real()
+    lost_turns: int
+
+
+class OutcomeRow(SQLModel, table=True):
+    """What the analysis derived from a session. It holds no text, and outlives pruning."""
+
+    __tablename__ = "outcomes"
+    experiment: str = Field(primary_key=True)
+    session_id: str = Field(primary_key=True)
+    stamp: str  # the extractors' versions and the turns that they saw
+    data: bytes
+
+
+class ReadingRow(SQLModel, table=True):
+    """The labels that a classifier, a judge or an auditor gave one message. It holds no text."""
+
+    __tablename__ = "readings"
+    session_id: str = Field(primary_key=True)
+    turn_id: int = _big(primary_key=True)
+    reader: str = Field(primary_key=True)
+    data: bytes
+
+
+class AlertRow(SQLModel, table=True):
+    __tablename__ = "alerts"
+    key: str = Field(primary_key=True)  # names the event, so that it alerts once
+    experiment: str
+    arm: str | None
+    message: str
+    created_at: float = _real()
+    delivered_at: float | None = _real()
+
+
+METADATA = SQLModel.metadata
+TABLES: dict[str, Table] = dict(METADATA.tables)
