@@ -52,6 +52,7 @@ def report(
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
     from analysis.signals import load_trial
+
     from proxy.config import load_config
 
     config = load_config(path)

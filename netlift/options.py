@@ -1,6 +1,9 @@
 """Options and output handling that several commands share."""
 
+import os
+import signal
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -54,3 +57,19 @@ def open_output(path: Path | None) -> Iterator[BinaryIO]:
     finally:
         if replaceable and draft.exists():
             draft.unlink()
+
+
+def _exit_with_stdin(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if wanted:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+# For the children of `netlift serve`, which must not outlive it.
+child_option = click.option(
+    "--until-stdin-closes", is_flag=True, hidden=True, expose_value=False, callback=_exit_with_stdin
+)

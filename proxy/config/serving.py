@@ -24,7 +24,6 @@ class Server(Section):
     turn_timeout: Timeout = timedelta(hours=2)
     drain_timeout: Duration = timedelta(minutes=10)
     preload_translator: bool = False
-    require_keys: bool = False
     allow_unauthenticated: bool = False
     allowed_hosts: list[str] = Field(default_factory=list)
     tls_certificate: Path | None = None
@@ -50,6 +49,7 @@ class Upstream(Section):
     api_key_env: str | None = None
     forward_credentials: bool = False
     stream_usage: bool = True
+    strip_billing_header: bool = False
     provider: str | None = None
     provider_options: dict[str, Any] = Field(default_factory=dict, repr=False)
 

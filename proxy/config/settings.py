@@ -2,6 +2,7 @@
 
 from fnmatch import fnmatchcase
 from typing import Self
+from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
@@ -58,6 +59,22 @@ class Config(BaseSettings):
                     raise ValueError(
                         f"experiments {owners[model]!r} and {name!r} both claim the model {model!r}"
                     )
+        return self
+
+    @model_validator(mode="after")
+    def _logins_stay_with_their_vendor(self) -> Self:
+        for name, experiment in self.experiments.items():
+            upstreams = [self.upstreams[arm.upstream] for arm in experiment.arms.values()]
+            vendors = {
+                upstream.provider or urlsplit(upstream.base_url).hostname
+                for upstream in upstreams
+                if upstream.forward_credentials
+            }
+            if len(vendors) > 1:
+                raise ValueError(
+                    f"experiments.{name}: forward_credentials is set on several vendors, so one "
+                    "would receive a login meant for another; give the others an api_key_env"
+                )
         return self
 
     def claimant(self, model: str) -> str | None:

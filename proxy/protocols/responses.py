@@ -40,9 +40,8 @@ class Responses(Protocol):
         )
         system = text_parts(body.get("instructions"))
         references = [item.get("id") for item in items if item.get("type") == "item_reference"]
-        state_ids = _ids(
-            body.get("previous_response_id"), body.get("conversation"), *references[-3:]
-        )
+        held = (body.get("previous_response_id"), body.get("conversation"), *references[:-4:-1])
+        state_ids = _ids(*held, *_compacted_histories(items))
         declared = as_objects(body.get("tools"))
         for item in items:
             declared = declared + as_objects(item["tools"]) if "tools" in item else declared
@@ -63,9 +62,6 @@ class Responses(Protocol):
         failed = body.get("status") == "failed"
         # A compaction's output repeats the user's messages, which are no answer.
         compacted = body.get("object") == "response.compaction"
-        sealed_histories = [
-            i.get("encrypted_content") for i in items if i.get("type") == "compaction"
-        ]
         return Reply(
             messages=[]
             if compacted
@@ -73,7 +69,7 @@ class Responses(Protocol):
             model=as_text(body.get("model")) or None,
             usage=openai_usage(body, "input_tokens", "output_tokens"),
             state_ids=_ids(
-                body.get("id"), body.get("conversation"), *sealed_histories, *items[-1:]
+                body.get("id"), body.get("conversation"), *_compacted_histories(items), *items[-1:]
             ),
             error=error_text(body.get("error")) or ("response failed" if failed else None),
         )
@@ -106,6 +102,10 @@ class Responses(Protocol):
 def _ids(*holders: object) -> tuple[str, ...]:
     found = (as_text(holder) or as_text(as_object(holder).get("id")) for holder in holders)
     return tuple(filter(None, found))
+
+
+def _compacted_histories(items: list[Json]) -> list[object]:
+    return [item.get("encrypted_content") for item in items if item.get("type") == "compaction"]
 
 
 def _read_tools(declared: list[Json]) -> Iterator[Tool]:
@@ -141,6 +141,8 @@ def _read_item(item: Json) -> Message | None:
         return Message("user", parts)
     if kind == "compaction":
         # It stands for earlier replies, so the prompts kept above it are not new.
+        return Message("assistant")
+    if kind == "item_reference":
         return Message("assistant")
     call_id = as_text(item.get("call_id") or item.get("id"))
     if kind.endswith("_call_output"):

@@ -1,0 +1,58 @@
+import logging
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from netlift.options import config_option
+from proxy.config import load_config
+from proxy.server import run
+from proxy.server.workers import LOG_FORMAT, supervise
+
+
+@click.command()
+@config_option
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 64),
+    default=1,
+    show_default=True,
+    help="Serving processes, to use more cores.",
+)
+@click.option("--monitor", is_flag=True, help="Also run `netlift monitor`, as a child process.")
+def command(config_path: Path, workers: int, monitor: bool) -> None:
+    """Run the proxy. The config reloads when its file changes, and on SIGHUP."""
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    logging.getLogger("alembic").setLevel(logging.WARNING)
+    config = load_config(config_path)
+    listener = run.prepare(config)
+
+    def announce() -> None:
+        logging.info("listening on %s/v1", run.address(listener, config.server))
+
+    with ExitStack() as children:
+        if monitor or config.monitor.enabled:
+            children.enter_context(_child("monitor", config_path))
+        if config.storage.retention:
+            children.enter_context(_child("prune", config_path, "--watch"))
+        if workers == 1:
+            run.serve(config, config_path, listener, announce)
+        else:
+            announce()
+            supervise(config, config_path, listener, workers)
+
+
+@contextmanager
+def _child(name: str, config_path: Path, *options: str) -> Iterator[None]:
+    """The child's standard input closes if we die, which is its cue to stop."""
+    arguments = [name, "--config", str(config_path), "--until-stdin-closes", *options]
+    with subprocess.Popen(
+        [sys.executable, "-m", "netlift", *arguments], stdin=subprocess.PIPE
+    ) as child:
+        try:
+            yield
+        finally:
+            child.terminate()

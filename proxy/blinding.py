@@ -1,0 +1,58 @@
+"""Puts the model name that the client asked for into a reply, and changes nothing else."""
+
+import re
+
+from proxy.protocols import sse, wire
+
+_MODEL_FIELD = re.compile(rb'"model"\s*:\s*"(?:[^"\\]|\\.)*"')
+
+
+def rename_model(document: bytes, name: str, envelope: str | None = None) -> bytes:
+    """In a JSON object: at its top, or within its field `envelope`."""
+    body = wire.decode_object(document) or {}
+    if not isinstance((wire.as_object(body.get(envelope)) if envelope else body).get("model"), str):
+        return document
+    fields = list(_MODEL_FIELD.finditer(document))
+    if len(fields) == 1:
+        return document.replace(fields[0].group(), _renamed(fields[0].group(), name))
+    # A tool's input or some metadata has a "model" too, and that one is not ours to change.
+    top = wire.raw_fields(document)
+    if envelope:
+        top[envelope] = wire.raw_fields(bytes(top[envelope])) | {"model": name}
+    else:
+        top["model"] = name
+    return wire.encode(top)
+
+
+def _renamed(field: bytes, name: str) -> bytes:
+    return field[: field.index(b'"', len(b'"model"'))] + wire.encode(name)
+
+
+class StreamBlinder:
+    """Chat repeats the name in every chunk, so once it is learnt, replacing bytes is enough."""
+
+    def __init__(self, name: str, envelope: str | None) -> None:
+        self._name = name
+        self._envelope = envelope
+        self._served = self._shown = b"\0"
+
+    def blind(self, events: bytes) -> bytes:
+        mentions = events.count(b'"model"')
+        if not mentions:
+            return events
+        if mentions == events.count(self._served) == events.count(b"\n\n"):
+            return events.replace(self._served, self._shown)
+        return b"".join(map(self._blind_event, sse.split_events(events)))
+
+    def _blind_event(self, event: bytes) -> bytes:
+        payload = next(sse.payloads(event), b"")
+        renamed = rename_model(payload, self._name, self._envelope)
+        if renamed is payload:
+            return event
+        if self._envelope is None and len(fields := _MODEL_FIELD.findall(payload)) == 1:
+            self._served, self._shown = fields[0], _renamed(fields[0], self._name)
+        if payload in event:
+            return event.replace(payload, renamed)
+        # The payload was spread over several data lines.
+        others = [line for line in event.splitlines() if line and not line.startswith(b"data:")]
+        return b"\n".join([*others, *(b"data: " + line for line in renamed.split(b"\n")), b"\n"])

@@ -1,0 +1,84 @@
+"""Who may call, and as whom."""
+
+import ipaddress
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+from proxy.config.serving import Server
+from proxy.errors import RequestError
+from proxy.server.headers import KEY_PREFIX, bare_token
+from proxy.store.records import ClientKey, key_hash
+
+MAX_NAME_CHARS = 256
+
+
+class Visitor(NamedTuple):
+    user: str | None
+    session_name: str | None
+    opt_out: bool
+    pinned_arm: str | None
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
+
+
+def presented_keys(headers: Mapping[str, str]) -> list[str]:
+    """The hashes of whatever looks like a netlift key."""
+    tokens = (
+        bare_token(headers.get(n, "")) for n in ("x-netlift-key", "authorization", "x-api-key")
+    )
+    return [key_hash(token) for token in tokens if token.startswith(KEY_PREFIX)]
+
+
+def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientKey]) -> Visitor:
+    """Keys are required from the moment that one exists, so revoking the last opens nothing."""
+    key = None
+    if keys:
+        key = next(filter(None, map(keys.get, presented_keys(headers))), None)
+        if key is None or key.revoked_at is not None:
+            cause = "This netlift key was revoked" if key else "A valid netlift key is required"
+            message = f"{cause}. Send one as the API key, or in the x-netlift-key header"
+            raise RequestError(401, "invalid_api_key", message)
+    else:
+        refuse_web_pages(headers, server)
+    opt_out = headers.get("x-netlift-opt-out", "").lower() not in ("", "0", "false", "no")
+    return Visitor(
+        user=key.user_name if key else _name(headers, "x-netlift-user"),
+        session_name=_name(headers, "x-netlift-session"),
+        opt_out=opt_out or bool(key and key.opt_out),
+        pinned_arm=_name(headers, "x-netlift-arm") or (key.pinned_arm if key else None),
+    )
+
+
+def refuse_web_pages(headers: Mapping[str, str], server: Server) -> None:
+    """Any site can make a browser call loopback, directly or by pointing its own name at it."""
+    origin = headers.get("origin", "")
+    # Desktop editors have origins such as vscode-file://, which no site can take.
+    from_page = origin == "null" or origin.startswith(("http:", "https:"))
+    if from_page or (not origin and headers.get("sec-fetch-site") in ("cross-site", "same-site")):
+        raise RequestError(403, "browser_request", "Requests from web pages need a netlift key")
+    host = _host_name(headers.get("host", "localhost"))
+    if is_loopback(server.host) and not (is_loopback(host) or host in server.allowed_hosts):
+        message = "This host name is not loopback; add it to server.allowed_hosts if it is yours"
+        raise RequestError(403, "unknown_host", message)
+
+
+def _host_name(header: str) -> str:
+    try:
+        return urlsplit(f"//{header}").hostname or ""
+    except ValueError:
+        return ""
+
+
+def _name(headers: Mapping[str, str], header: str) -> str | None:
+    value = headers.get(header, "").strip()
+    if len(value) > MAX_NAME_CHARS:
+        message = f"The {header} header is over the limit of {MAX_NAME_CHARS} characters"
+        raise RequestError(400, "invalid_header", message)
+    # Bytes that are not UTF-8 reach us as surrogates, which no database takes.
+    return value.encode(errors="backslashreplace").decode() or None

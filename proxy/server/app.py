@@ -1,0 +1,89 @@
+"""The routes, and the one boundary where a refusal becomes a reply."""
+
+import logging
+import traceback
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from aiohttp import web
+
+from proxy.errors import RequestError
+from proxy.protocols import PROTOCOLS
+from proxy.server import access, own_routes, side_routes
+from proxy.server.access import Visitor
+from proxy.server.bodies import json_response
+from proxy.server.gateway import Gateway
+from proxy.server.turns import serve_turn
+
+logger = logging.getLogger(__name__)
+
+Handler = Callable[[Gateway, web.Request, Visitor], Awaitable[web.StreamResponse]]
+
+_ROUTES: tuple[tuple[str, str, Handler], ...] = (
+    ("POST", "/v1/chat/completions", partial(serve_turn, api="chat")),
+    ("POST", "/v1/responses", partial(serve_turn, api="responses")),
+    ("POST", "/v1/responses/compact", partial(serve_turn, api="responses", subroute="/compact")),
+    ("POST", "/v1/responses/input_tokens", partial(side_routes.count_tokens, api="responses")),
+    ("POST", "/v1/messages", partial(serve_turn, api="messages")),
+    ("POST", "/v1/messages/count_tokens", partial(side_routes.count_tokens, api="messages")),
+    ("POST", "/v1/feedback", own_routes.feedback),
+    ("POST", "/v1/conversations", side_routes.create_conversation),
+    ("GET", "/v1/models", own_routes.list_models),
+    ("GET", "/v1/models/{name:.+}", own_routes.show_model),
+    ("*", "/v1/responses/{id:[^/.]+}{rest:(/[a-z_]+)?}", side_routes.stored_state),
+    ("*", "/v1/conversations/{id:[^/.]+}{rest:(/[A-Za-z0-9_-]+)*}", side_routes.stored_state),
+    ("*", "/v1/{rest:.+}", side_routes.pass_through),
+)
+
+
+def build_app(gateway: Gateway) -> web.Application:
+    app = web.Application()
+    app.router.add_get("/healthz", partial(_status, gateway, own_routes.health))
+    app.router.add_get("/metrics", partial(_status, gateway, own_routes.metrics))
+    for method, path, handler in _ROUTES:
+        app.router.add_route(method, path, partial(_serve, gateway, handler))
+    app.router.add_route("*", "/{rest:.*}", _unknown_route)
+    return app
+
+
+async def _serve(gateway: Gateway, handler: Handler, http: web.Request) -> web.StreamResponse:
+    try:
+        if http.headers.get("Upgrade", "").lower() == "websocket":
+            # Codex falls back to HTTP at once on this status.
+            raise RequestError(426, "websocket_unsupported", "Use HTTP; WebSockets are not served")
+        presented = access.presented_keys(http.headers)
+        if presented and gateway.keys.keys().isdisjoint(presented):
+            await gateway.refresh()
+        return await handler(
+            gateway, http, access.admit(http.headers, gateway.config.server, gateway.keys)
+        )
+    except RequestError as error:
+        return _refusal(http, error)
+    except Exception as error:
+        # The frames say where; the message could quote a prompt or a key.
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        logger.error("a request failed with %s in:\n%s", type(error).__name__, frames)
+        if http.writer.output_size and http.transport:
+            http.transport.abort()
+        return _refusal(http, RequestError(500, "internal_error", "netlift failed; see its log"))
+
+
+async def _status(
+    gateway: Gateway, report: Callable[[Gateway], web.Response], http: web.Request
+) -> web.Response:
+    try:
+        access.refuse_web_pages(http.headers, gateway.config.server)
+    except RequestError as error:
+        return _refusal(http, error)
+    return report(gateway)
+
+
+async def _unknown_route(http: web.Request) -> web.Response:
+    message = "netlift has no such route. The base URL ends in /v1, except for Anthropic's clients"
+    return _refusal(http, RequestError(404, "not_found", message))
+
+
+def _refusal(http: web.Request, error: RequestError) -> web.Response:
+    anthropic = http.path.startswith("/v1/messages") or "anthropic-version" in http.headers
+    protocol = PROTOCOLS["messages" if anthropic else "chat"]
+    return json_response(protocol.error_body(error.status, error.code, str(error)), error.status)

@@ -1,0 +1,133 @@
+"""What a serving process holds between requests, and how that is kept up to date."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from proxy.config import Config, load_config
+from proxy.epochs import Epoch, configured_epoch
+from proxy.errors import NetliftError
+from proxy.masking import Masker
+from proxy.server.metrics import Metrics
+from proxy.server.sessions import Sessions
+from proxy.server.upstream import Upstreams
+from proxy.store.directory import Directory, Unavailable
+from proxy.store.drivers import Driver
+from proxy.store.log import Log
+from proxy.store.recorder import Recorder
+from proxy.store.records import ClientKey
+from proxy.store.writer import Writer
+
+logger = logging.getLogger(__name__)
+
+_POLL_SECONDS = 0.5
+_FIXED_AT_START = ("host", "port", "tls_certificate", "tls_key", "allow_unauthenticated")
+
+
+def adopt(config: Config, log: Log) -> dict[str, Epoch]:
+    """Store the epochs that a config calls for. A config that is refused stores none."""
+    if not config.experiments and not config.server.default_upstream:
+        raise NetliftError("the config has no experiment and no default_upstream: nothing to serve")
+    upstream_keys(config)
+    for name in config.experiments:
+        configured_epoch(config, name, log.latest_epoch(name))
+    return {
+        name: log.change_epoch(name, partial(configured_epoch, config, name))
+        for name in config.experiments
+    }
+
+
+def upstream_keys(config: Config) -> list[str]:
+    return [key for upstream in config.upstreams.values() if (key := upstream.api_key())]
+
+
+class Gateway:
+    def __init__(self, config: Config, path: Path, log: Log, driver: Driver) -> None:
+        self.config = config
+        self.epochs: dict[str, Epoch] = {}
+        self.keys: dict[str, ClientKey] = {}
+        self.metrics = Metrics()
+        self.upstreams = Upstreams(config.server)
+        self.writer = Writer(Recorder(log, Masker(guess=False)), self.metrics.observe)
+        self.directory = Directory(driver, self.writer)
+        self.sessions = Sessions(self.directory)
+        self.config_problem: str | None = None
+        self._path = path
+        self._log = log
+        self._loaded_stamp = self._config_stamp()
+        self._reload_wanted = asyncio.Event()
+        self._use(config)
+
+    @property
+    def log_problem(self) -> str | None:
+        return self.directory.problem or self.writer.problem
+
+    async def refresh(self) -> None:
+        """Take up what other processes have changed: epochs and keys."""
+        with suppress(Unavailable):
+            self.epochs |= await self.directory.latest_epochs()
+            self.keys = await self.directory.client_keys()
+
+    def request_reload(self) -> None:
+        self._reload_wanted.set()
+
+    async def _reload(self) -> None:
+        """Requests in flight keep the routes that they have."""
+        self._loaded_stamp = self._config_stamp()
+        try:
+            config = await asyncio.to_thread(load_config, self._path)
+            self._refuse_restart_only_changes(config)
+            self.epochs |= await asyncio.to_thread(adopt, config, self._log)
+        except NetliftError as error:
+            self.config_problem = str(error)
+            logger.error("the new config is refused and the old one stays: %s", error)
+        else:
+            self._use(config)
+            logger.info("reloaded %s", self._path)
+
+    async def watch(self) -> None:
+        stamp = self._loaded_stamp
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reload_wanted.wait(), _POLL_SECONDS)
+            # An editor may be halfway through saving, so the file must first hold still.
+            previous, stamp = stamp, self._config_stamp()
+            if self._reload_wanted.is_set() or stamp == previous != self._loaded_stamp:
+                self._reload_wanted.clear()
+                await self._reload()
+            with suppress(Unavailable):
+                await self.directory.check()
+            await self.refresh()
+            self.publish_health()
+
+    def publish_health(self) -> None:
+        self.metrics.backlog.set(self.writer.backlog)
+        self.metrics.lost_turns.set(self.writer.lost_turns)
+        self.metrics.degraded.set(self.log_problem is not None)
+
+    async def close(self) -> None:
+        await self.upstreams.close()
+        await asyncio.to_thread(self.writer.close)
+
+    def _use(self, config: Config) -> None:
+        self.config, self.config_problem = config, None
+        keys = upstream_keys(config)
+        self.key_masker = Masker(keys, guess=False)
+        self.writer.recorder.masker = Masker(keys, guess=config.storage.mask_secrets)
+        self.writer.recorder.patterns = config.tools.exit_code_patterns
+
+    def _refuse_restart_only_changes(self, config: Config) -> None:
+        old, new = self.config.server, config.server
+        changed = [f"server.{k}" for k in _FIXED_AT_START if getattr(old, k) != getattr(new, k)]
+        changed += ["storage.url"] * (config.storage.url != self.config.storage.url)
+        if changed:
+            raise NetliftError(f"a change of {', '.join(changed)} needs a restart")
+
+    def _config_stamp(self) -> tuple[int, int] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_mtime_ns, status.st_size

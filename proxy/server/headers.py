@@ -1,0 +1,84 @@
+"""Which headers cross the proxy."""
+
+from collections.abc import Mapping
+
+from multidict import CIMultiDict
+
+from proxy.config import Api, Upstream
+
+KEY_PREFIX = "nl-"
+
+_ONE_HOP = frozenset(
+    {
+        "accept-encoding",
+        "alt-svc",
+        "connection",
+        "content-encoding",
+        "content-length",
+        "cookie",
+        "date",
+        "expect",
+        "host",
+        "keep-alive",
+        "server",
+        "set-cookie",
+        "strict-transport-security",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_ONE_HOP_PREFIXES = ("proxy-", "x-netlift-", "access-control-")
+_CREDENTIALS = frozenset(
+    {
+        "api-key",
+        "authorization",
+        "chatgpt-account-id",
+        "openai-organization",
+        "openai-project",
+        "x-amz-security-token",
+        "x-api-key",
+        "x-goog-api-key",
+    }
+)
+
+
+def end_to_end(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    named = {name.strip() for name in headers.get("connection", "").lower().split(",")}
+    return CIMultiDict(
+        [
+            (name, value)
+            for name, value in headers.items()
+            if (lower := name.lower()) not in _ONE_HOP
+            and lower not in named
+            and not lower.startswith(_ONE_HOP_PREFIXES)
+        ]
+    )
+
+
+def for_upstream(
+    headers: Mapping[str, str], api: Api, upstream: Upstream, api_key: str | None
+) -> CIMultiDict[str]:
+    outgoing = end_to_end(headers)
+    for name in _CREDENTIALS.intersection(map(str.lower, outgoing)):
+        ours = any(bare_token(value).startswith(KEY_PREFIX) for value in outgoing.getall(name))
+        if ours or not upstream.forward_credentials:
+            del outgoing[name]
+    # A compressor holds a stream's chunks back.
+    outgoing["Accept-Encoding"] = "identity"
+    if api_key and api == "messages":
+        outgoing["x-api-key"] = api_key
+    # Compatible servers such as vLLM want a bearer token on their Messages route too.
+    if api_key and not (api == "messages" and "//api.anthropic.com" in str(upstream.base_url)):
+        outgoing["Authorization"] = f"Bearer {api_key}"
+    return outgoing
+
+
+def client_credential(headers: Mapping[str, str]) -> str | None:
+    tokens = (bare_token(headers.get(name, "")) for name in ("x-api-key", "authorization"))
+    return next((token for token in tokens if token and not token.startswith(KEY_PREFIX)), None)
+
+
+def bare_token(value: str) -> str:
+    return value.strip().rpartition(" ")[2]

@@ -1,0 +1,143 @@
+"""Starts the proxy, and stops it without losing a turn."""
+
+import asyncio
+import gc
+import logging
+import os
+import signal
+import socket
+import ssl
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from aiohttp import web
+
+from proxy.config import Config
+from proxy.config.serving import Server
+from proxy.errors import NetliftError
+from proxy.server.access import is_loopback
+from proxy.server.app import build_app
+from proxy.server.gateway import Gateway, adopt, upstream_keys
+from proxy.store import drivers
+from proxy.store.log import Log
+from proxy.store.schema import TABLES
+
+logger = logging.getLogger(__name__)
+
+
+def prepare(config: Config) -> socket.socket:
+    """Make every check that can refuse a start, and return the listening socket."""
+    upstream_keys(config)
+    _tls(config.server)
+    listener = _listen(config.server)
+    with Log(config.storage.url, create=True) as log:
+        with log.transaction() as connection:
+            has_keys = connection.execute(TABLES["client_keys"].select().limit(1)).first()
+        if not (has_keys or is_loopback(config.server.host) or config.server.allow_unauthenticated):
+            raise NetliftError(
+                f"anyone who can reach {config.server.host} could spend your upstream keys; create "
+                "client keys with `netlift keys add USER`, or set server.allow_unauthenticated = true"
+            )
+        adopt(config, log)
+    return listener
+
+
+def address(listener: socket.socket, server: Server) -> str:
+    host = f"[{server.host}]" if ":" in server.host else server.host
+    return f"{'https' if server.tls_certificate else 'http'}://{host}:{listener.getsockname()[1]}"
+
+
+def serve(config: Config, path: Path, listener: socket.socket, ready: Callable[[], None]) -> None:
+    """Serve on this process until SIGTERM or SIGINT."""
+    # The log's thread must hand the interpreter back to the streams quickly.
+    sys.setswitchinterval(0.001)
+    # aiohttp's reports of malformed requests quote them, headers and all.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    if sys.platform == "win32":
+        asyncio.run(_serve(config, path, listener, ready))
+    else:
+        import uvloop
+
+        uvloop.run(_serve(config, path, listener, ready))
+
+
+async def _serve(
+    config: Config, path: Path, listener: socket.socket, ready: Callable[[], None]
+) -> None:
+    with Log(config.storage.url) as log:
+        driver = await drivers.connect(config.storage.url)
+        gateway = Gateway(config, path, log, driver)
+        runner = web.AppRunner(
+            build_app(gateway),
+            handler_cancellation=True,
+            access_log=None,
+            shutdown_timeout=max(config.server.drain_timeout.total_seconds() / 2, 0.01),
+            max_line_size=1 << 15,
+            max_field_size=1 << 15,
+        )
+        stop = asyncio.Event()
+        _handle_signals(gateway, runner, stop)
+        watcher = asyncio.create_task(gateway.watch())
+        try:
+            gateway.epochs = await gateway.directory.latest_epochs()
+            gateway.keys = await gateway.directory.client_keys()
+            if config.server.preload_translator:
+                await gateway.upstreams.translator.start()
+            await runner.setup()
+            await web.SockSite(
+                runner, listener, ssl_context=_tls(config.server), backlog=2048
+            ).start()
+            # What start-up made lives for good, and scanning it again would pause the streams.
+            gc.freeze()
+            ready()
+            await stop.wait()
+            logger.info("stopping: replies in flight may finish; signal again to cut them off")
+            await runner.cleanup()
+        finally:
+            watcher.cancel()
+            await gateway.close()
+            await driver.close()
+
+
+def _handle_signals(gateway: Gateway, runner: web.AppRunner, stop: asyncio.Event) -> None:
+    loop = asyncio.get_running_loop()
+
+    def on_stop() -> None:
+        if stop.is_set() and runner.server:
+            for connection in runner.server.connections:
+                connection.force_close()
+        stop.set()
+
+    actions = {"SIGTERM": on_stop, "SIGINT": on_stop, "SIGHUP": gateway.request_reload}
+    for name, action in actions.items():
+        if sys.platform != "win32":
+            loop.add_signal_handler(getattr(signal, name), action)
+        elif name == "SIGINT":
+            signal.signal(signal.SIGINT, lambda *_: loop.call_soon_threadsafe(on_stop))
+
+
+def _listen(server: Server) -> socket.socket:
+    family = socket.AF_INET6 if ":" in server.host else socket.AF_INET
+    try:
+        return socket.create_server((server.host, server.port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise NetliftError(
+            f"cannot listen on {server.host} port {server.port}: {cause.lower()}; "
+            "change server.host or server.port"
+        ) from None
+
+
+def _tls(server: Server) -> ssl.SSLContext | None:
+    if server.tls_certificate is None:
+        if server.tls_key:
+            raise NetliftError("server.tls_key needs a server.tls_certificate")
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(server.tls_certificate, server.tls_key)
+    except OSError as error:
+        message = f"cannot load server.tls_certificate and server.tls_key: {error.strerror}"
+        raise NetliftError(message) from None
+    return context

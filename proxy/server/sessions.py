@@ -1,0 +1,144 @@
+"""Finds the session that a request belongs to."""
+
+import hashlib
+import secrets
+import time
+
+from cachetools import LRUCache, TTLCache
+from msgspec import Struct
+
+from proxy import lineage
+from proxy.clients import Caller
+from proxy.extraction import after_last_reply
+from proxy.lineage import Probe, link_key
+from proxy.server.access import Visitor
+from proxy.store.directory import Directory, Known
+from proxy.store.records import Assignment, Link, first_turn_id_at
+from proxy.turn import Request
+
+RETRY_SECONDS = 300
+_FIRST_PROBES = 3
+_LAST_PROBES = 30
+_ID_BYTES = 10
+
+
+class Place(Struct):
+    """Where a request stands."""
+
+    session_id: str
+    assignments: dict[str, Assignment]
+    new_from: int
+    anchor: Link | None = None  # the turn whose reply it continues
+    forked_from: dict[str, Assignment] = {}  # of the session that its history belongs to
+    rivals: list[dict[str, Assignment]] = []  # of other sessions that its history fits
+    names: list[bytes] = []  # link keys that should lead to the session and do not yet
+    retry_key: bytes | None = None  # set if nothing but its body could identify a retry
+    is_new: bool = False
+
+
+def name_key(user: str | None, name: str) -> bytes:
+    return link_key(user, "id", name)
+
+
+def state_key(user: str | None, state_id: str) -> bytes:
+    return link_key(user, "state", state_id)
+
+
+def new_session_id() -> str:
+    return secrets.token_hex(_ID_BYTES)
+
+
+class Sessions:
+    def __init__(self, directory: Directory) -> None:
+        self._directory = directory
+        self._continued: LRUCache[int, None] = LRUCache(10_000)
+        # A client that hangs up retries before the database has heard of it.
+        self._failed: TTLCache[bytes, list[Link]] = TTLCache(10_000, RETRY_SECONDS)
+        self._claimed: LRUCache[int, None] = LRUCache(10_000)
+
+    async def find(self, visitor: Visitor, caller: Caller, request: Request, raw: bytes) -> Place:
+        user, history = visitor.user, request.messages
+        explicit = [name_key(user, visitor.session_name)] if visitor.session_name else []
+        names = explicit + [name_key(user, name) for name in caller.session_ids]
+        states = [state_key(user, state_id) for state_id in request.state_ids]
+        probed = lineage.probes(user, history, _FIRST_PROBES)
+        retries = [] if names else [link_key(user, "retry", hashlib.sha256(raw).hexdigest())]
+        known = await self._directory.look_up(names + states + retries + _keys(probed))
+
+        named = _newest(known, explicit or names)
+        held = _newest(known, states)
+        match = lineage.best_match(probed, known.links, self._continued)
+        if not (named or held or match) and len(probed) == _FIRST_PROBES:
+            probed = lineage.probes(user, history, _LAST_PROBES)
+            known = await self._directory.look_up(names + states + retries + _keys(probed))
+            match = lineage.best_match(probed, known.links, self._continued)
+        ancestor = held.session_id if held else match.session_id if match else None
+
+        place = Place("", {}, after_last_reply(history))
+        # A resumed conversation may announce its new id with a side request before it shows itself.
+        if named and (explicit or not ancestor or _has_begun(known, named.session_id)):
+            place.session_id = named.session_id
+        elif ancestor and not explicit:
+            place.session_id = ancestor
+            rivals = match.rivals if match and not held else ()
+            place.rivals = [known.assignments.get(rival, {}) for rival in rivals]
+        elif retried := await self._claim_retry(known, retries):
+            place.session_id = retried
+        else:
+            # Racing first requests derive the same id, and the database lets one of them draw.
+            place.session_id = (
+                (explicit or names)[-1][:_ID_BYTES].hex() if names else new_session_id()
+            )
+            place.forked_from = known.assignments.get(ancestor or "", {})
+            place.is_new = True
+        place.assignments = known.assignments.get(place.session_id) or {}
+
+        if held and held.session_id == place.session_id:
+            place.anchor = held
+        if found := lineage.anchor(probed, known.links, place.session_id):
+            if not place.anchor or found[1].turn_id > place.anchor.turn_id:
+                place.new_from, place.anchor = found[0].index + 1, found[1]
+        if place.anchor:
+            self._continued[place.anchor.turn_id] = None
+        elif retries:
+            place.retry_key = retries[0]
+        place.names = [key for key in names if not _leads_to(known, key, place.session_id)]
+        return place
+
+    def note_failure(self, retry: Link) -> None:
+        self._failed[retry.key] = [*self._failed.get(retry.key, ()), retry]
+
+    async def _claim_retry(self, known: Known, keys: list[bytes]) -> str | None:
+        """Each failure has one retry: the same prompt sent once more is a session of its own."""
+        oldest = first_turn_id_at(time.time() - RETRY_SECONDS)
+        for key in keys:
+            seen_here = self._failed.get(key, [])
+            for link in sorted({*seen_here, *known.links.get(key, ())}, reverse=True):
+                if link.turn_id < oldest or link.turn_id in self._claimed:
+                    continue
+                self._claimed[link.turn_id] = None
+                if await self._directory.unlink(link) or link in seen_here:
+                    known.assignments.setdefault(
+                        link.session_id, self._directory.recall(link.session_id)
+                    )
+                    return link.session_id
+        return None
+
+
+def _keys(probed: list[Probe]) -> list[bytes]:
+    return list(dict.fromkeys(key for probe in probed for key in probe.keys))
+
+
+def _newest(known: Known, keys: list[bytes]) -> Link | None:
+    """The newest link of the first key that has any."""
+    return next((max(known.links[key]) for key in keys if key in known.links), None)
+
+
+def _leads_to(known: Known, key: bytes, session_id: str) -> bool:
+    link = _newest(known, [key])
+    return link is not None and link.session_id == session_id
+
+
+def _has_begun(known: Known, session_id: str) -> bool:
+    assignments = known.assignments.get(session_id, {}).values()
+    return any(assignment.exclusion != "awaiting_prompt" for assignment in assignments)

@@ -1,0 +1,148 @@
+"""Routes that make no turn: token counts, stored responses, conversations and all the rest."""
+
+from contextlib import suppress
+from urllib.parse import unquote
+
+import aiohttp
+from aiohttp import web
+from msgspec import structs
+
+from proxy import routing
+from proxy.config import Api
+from proxy.errors import RequestError
+from proxy.protocols import PROTOCOLS, wire
+from proxy.server import relay
+from proxy.server.access import Visitor
+from proxy.server.bodies import read_body
+from proxy.server.deadline import Deadline
+from proxy.server.gateway import Gateway
+from proxy.server.relay import ClientGone, StreamRelay, UpstreamFailure
+from proxy.server.sessions import new_session_id, state_key
+from proxy.server.turns import plan
+from proxy.shaping import shape
+from proxy.store.records import Link, new_turn_id
+from proxy.turn import Json, Usage
+
+_LATE_USAGE = f"""
+    UPDATE turns SET {", ".join(f"{name} = ?" for name in Usage.__struct_fields__)}
+    WHERE id = ? AND coalesce(output_tokens, 0) = 0"""
+
+
+async def count_tokens(
+    gateway: Gateway, http: web.Request, visitor: Visitor, api: Api
+) -> web.StreamResponse:
+    """Counted by the session's own model, if it has one yet. It causes no draw."""
+    raw = await read_body(http, gateway.config.server)
+    call, (route, *_), _ = await plan(gateway, http, visitor._replace(opt_out=True), api, raw)
+    if not route.upstream.speaks(api):
+        raise RequestError(404, "unsupported_route", "This session's upstream cannot count tokens")
+    body = shape(raw, call.request, route.model, route.upstream, ()).body
+    return await forward(gateway, http, route.upstream_name, api, body)
+
+
+async def stored_state(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+    """A response or a conversation, from the upstream that holds it."""
+    known = await gateway.directory.look_up([state_key(visitor.user, http.match_info["id"])])
+    link = max((link for links in known.links.values() for link in links), default=None)
+    body = await read_body(http, gateway.config.server)
+    if link is None or link.upstream not in gateway.config.upstreams:
+        # The upstream's key is shared, so it would hand over another user's state.
+        if gateway.keys or visitor.user or not gateway.config.server.default_upstream:
+            raise RequestError(404, "not_found", "No response or conversation of yours has this id")
+        return await forward(gateway, http, _default_upstream(gateway), "responses", body)
+    if not gateway.config.upstreams[link.upstream].speaks("responses"):
+        raise RequestError(404, "not_found", "This session's upstream stores no responses")
+    response = await forward(gateway, http, link.upstream, "responses", body, link.model)
+    # A background response tells its usage only when it is polled.
+    usage = PROTOCOLS["responses"].read_reply(_json_body(response)).usage
+    if usage.output_tokens:
+        gateway.writer.defer(_LATE_USAGE, (*structs.astuple(usage), link.turn_id))
+    return response
+
+
+async def create_conversation(
+    gateway: Gateway, http: web.Request, visitor: Visitor
+) -> web.StreamResponse:
+    """No model is named yet, so it goes where a control arm could continue it."""
+    config = gateway.config
+    controls = [routing.upstream_of(e := gateway.epochs[n], e.refuge) for n in config.experiments]
+    able = (
+        name
+        for name in (*controls, config.server.default_upstream)
+        if name in config.upstreams and config.upstreams[name].speaks("responses")
+    )
+    if (upstream := next(able, None)) is None:
+        raise RequestError(404, "unsupported_route", "No upstream here stores conversations")
+    body = await read_body(http, config.server)
+    response = await forward(gateway, http, upstream, "responses", body)
+    if conversation := wire.as_text(_json_body(response).get("id")):
+        key = state_key(visitor.user, conversation)
+        await gateway.directory.link([Link(key, new_turn_id(), new_session_id(), upstream)])
+    return response
+
+
+async def pass_through(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+    if {".", ".."} & set(unquote(http.path).replace("\\", "/").split("/")):
+        raise RequestError(404, "not_found", "A path may not hold dot segments")
+    upstream = _default_upstream(gateway)
+    body = await read_body(http, gateway.config.server)
+    api: Api = "messages" if "anthropic-version" in http.headers else "chat"
+    return await forward(gateway, http, upstream, api, body)
+
+
+async def forward(
+    gateway: Gateway,
+    http: web.Request,
+    upstream_name: str,
+    api: Api,
+    body: bytes,
+    shown_model: str | None = None,
+) -> web.StreamResponse:
+    """JSON is read whole, to be renamed; anything else flows through as it comes."""
+    server, upstream = gateway.config.server, gateway.config.upstreams[upstream_name]
+    path, limit = http.raw_path.removeprefix("/v1"), int(server.max_reply_mb * 2**20)
+    deadline, response = Deadline(server), None
+    try:
+        async with (
+            deadline,
+            await gateway.upstreams.send(
+                upstream, api, http.method, path, body, http.headers
+            ) as reply,
+        ):
+            headers = relay.reply_headers(reply, shown_model)
+            if not reply.ok or (api == "responses" and not relay.is_stream(reply, expected=False)):
+                content = await relay.read_whole(reply, deadline, limit)
+                content = relay.blind_body(gateway.key_masker.mask_json(content), shown_model)
+                return web.Response(status=reply.status, headers=headers, body=content)
+            response = web.StreamResponse(status=reply.status, headers=headers)
+            await response.prepare(http)
+            if shown_model:
+                with suppress(ClientGone):
+                    await StreamRelay(PROTOCOLS[api], shown_model).run(
+                        reply, response, deadline, limit
+                    )
+                return response
+            async for chunk in reply.content.iter_any():
+                deadline.progress()
+                await response.write(chunk)
+            return response
+    except (UpstreamFailure, TimeoutError, aiohttp.ClientError, ConnectionError) as error:
+        if response is None:
+            failure = relay.explain(error, deadline, answered=False)
+            raise RequestError(failure.status, failure.code, str(failure)) from None
+        # With no format of ours to say it in, only a broken connection shows a broken reply.
+        if http.transport:
+            http.transport.abort()
+        return response
+
+
+def _default_upstream(gateway: Gateway) -> str:
+    if name := gateway.config.server.default_upstream:
+        return name
+    message = "netlift has no such route, and no server.default_upstream to pass it to"
+    raise RequestError(404, "not_found", message)
+
+
+def _json_body(response: web.StreamResponse) -> Json:
+    body = response.body if isinstance(response, web.Response) and response.status < 300 else None
+    return (wire.decode_object(body) if isinstance(body, bytes) else None) or {}

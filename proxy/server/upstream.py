@@ -1,0 +1,76 @@
+"""Calls upstreams: directly, or through the translator."""
+
+from collections.abc import Mapping
+
+import aiohttp
+from yarl import URL
+
+from proxy.config import Api, Upstream
+from proxy.config.serving import Server
+from proxy.errors import RequestError
+from proxy.protocols import PROTOCOLS
+from proxy.server import headers as header_rules
+from proxy.translate import Translator
+
+# Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
+_KEEP_ALIVE_SECONDS = 4
+
+
+class Upstreams:
+    """Only connecting has a time limit here; the caller watches for silence."""
+
+    def __init__(self, server: Server) -> None:
+        connect_seconds = server.connect_timeout.total_seconds()
+        self.translator = Translator(connect_seconds, server.idle_timeout.total_seconds())
+        self._http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, resolver=aiohttp.ThreadedResolver()
+            ),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=connect_seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("Content-Type", "Accept", "User-Agent"),
+            max_line_size=1 << 16,
+            max_field_size=1 << 16,
+        )
+
+    async def close(self) -> None:
+        await self._http.close()
+        await self.translator.close()
+
+    async def post_turn(
+        self, upstream: Upstream, api: Api, body: bytes, headers: Mapping[str, str], query: str = ""
+    ) -> aiohttp.ClientResponse:
+        """Ask for a reply in `api`, whether or not the upstream speaks it."""
+        if upstream.speaks(api):
+            return await self.send(
+                upstream, api, "POST", PROTOCOLS[api].path + query, body, headers
+            )
+        own_key = header_rules.client_credential(headers) if upstream.forward_credentials else None
+        outgoing = header_rules.for_upstream(headers, api, upstream, None)
+        return await self.translator.post(
+            api, body, outgoing, upstream, upstream.api_key() or own_key
+        )
+
+    async def send(
+        self,
+        upstream: Upstream,
+        api: Api,
+        method: str,
+        path: str,
+        body: bytes,
+        headers: Mapping[str, str],
+    ) -> aiohttp.ClientResponse:
+        """Relay a request to `path`, which is below /v1, already encoded, and may have a query."""
+        if upstream.base_url is None or upstream.provider:
+            raise RequestError(404, "unsupported_route", "This route cannot be translated")
+        outgoing = header_rules.for_upstream(headers, api, upstream, upstream.api_key())
+        # curl -d calls JSON a form.
+        if body[:1] == b"{" and "json" not in outgoing.get("Content-Type", ""):
+            outgoing["Content-Type"] = "application/json"
+        return await self._http.request(
+            method,
+            URL(str(URL(upstream.base_url)).rstrip("/") + path, encoded=True),
+            data=aiohttp.BytesPayload(body) if body else None,
+            headers=outgoing,
+            allow_redirects=False,
+        )

@@ -1,0 +1,79 @@
+"""Runs several serving processes on one socket. They share nothing but the log."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import time
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from proxy.config import Config, load_config
+from proxy.errors import NetliftError
+from proxy.server import run
+
+logger = logging.getLogger(__name__)
+
+LOG_FORMAT = "netlift: %(message)s"
+
+
+def supervise(config: Config, path: Path, listener: socket.socket, count: int) -> None:
+    """Keep `count` workers alive until a signal, which is passed on to them."""
+    workers: list[BaseProcess] = []
+    stopping = threading.Event()
+
+    def start(current: Config) -> BaseProcess:
+        context = multiprocessing.get_context("spawn")
+        worker = context.Process(target=_work, args=(current, path, listener))
+        worker.start()
+        return worker
+
+    def pass_on(number: int, _: object) -> None:
+        if number != signal.SIGHUP:
+            stopping.set()
+            listener.close()
+        for worker in workers:
+            if worker.pid and worker.is_alive():
+                os.kill(worker.pid, number)
+
+    with tempfile.TemporaryDirectory(prefix="netlift-metrics-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, pass_on)
+        workers += [start(config) for _ in range(count)]
+        while workers:
+            wait([worker.sentinel for worker in workers])
+            for worker in [worker for worker in workers if not worker.is_alive()]:
+                workers.remove(worker)
+                if not stopping.wait(1):
+                    logger.error("a worker ended with status %s; starting another", worker.exitcode)
+                    workers.append(start(_current(config, path)))
+
+
+def _current(started_with: Config, path: Path) -> Config:
+    try:
+        return load_config(path)
+    except NetliftError:
+        return started_with
+
+
+def _work(config: Config, path: Path, listener: socket.socket) -> None:
+    # In a group of its own, it gets the terminal's Ctrl-C once, from the supervisor, not twice.
+    os.setpgrp()
+    logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
+    threading.Thread(target=_stop_with_parent, args=(os.getppid(),), daemon=True).start()
+    try:
+        run.serve(config, path, listener, lambda: None)
+    except NetliftError as error:
+        sys.exit(f"netlift: {error}")
+
+
+def _stop_with_parent(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(1)
+    os.kill(os.getpid(), signal.SIGTERM)
