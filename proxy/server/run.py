@@ -37,7 +37,8 @@ def prepare(config: Config) -> socket.socket:
         if not (has_keys or is_loopback(config.server.host) or config.server.allow_unauthenticated):
             raise NetliftError(
                 f"anyone who can reach {config.server.host} could spend your upstream keys; create "
-                "client keys with `netlift keys add USER`, or set server.allow_unauthenticated = true"
+                "client keys with `netlift keys add USER`, or set "
+                "server.allow_unauthenticated = true"
             )
         adopt(config, log)
     return listener

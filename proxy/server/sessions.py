@@ -95,9 +95,9 @@ class Sessions:
 
         if held and held.session_id == place.session_id:
             place.anchor = held
-        if found := lineage.anchor(probed, known.links, place.session_id):
-            if not place.anchor or found[1].turn_id > place.anchor.turn_id:
-                place.new_from, place.anchor = found[0].index + 1, found[1]
+        found = lineage.anchor(probed, known.links, place.session_id)
+        if found and (not place.anchor or found[1].turn_id > place.anchor.turn_id):
+            place.new_from, place.anchor = found[0].index + 1, found[1]
         if place.anchor:
             self._continued[place.anchor.turn_id] = None
         elif retries:
