@@ -1,0 +1,68 @@
+"""The report for programs: all of it as JSON, and its estimates as CSV."""
+
+import csv
+import io
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from analysis.render import summary
+from analysis.render.escaping import csv_safe
+from analysis.report.model import Estimate, Report
+
+_FIGURES = (
+    *("net_improvement", "low", "high", "sequential_low", "sequential_high"),
+    *("mean", "n", "denominator", "reason"),
+)
+_COLUMNS = (
+    *("experiment", "arm", "category", "metric", *_FIGURES),
+    *("baseline", "factor", "level", "verdict", "warnings"),
+)
+# JSON allows these raw, but a terminal obeys them.
+_OBEYED = (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
+
+
+def as_json(report: Report) -> str:
+    text = msgspec.json.format(msgspec.json.encode(report), indent=2).decode()
+    return text.translate({code: f"\\u{code:04x}" for code in _OBEYED}) + "\n"
+
+
+def as_csv(report: Report) -> str:
+    """A row for each estimate. Each carries the warnings, since a row may be read alone."""
+    codes = ["simulated"] * summary.simulated(report) + [n.code for n in report.warnings]
+    shared = {
+        "experiment": report.experiment,
+        "baseline": report.baseline,
+        "category": report.category,
+        "warnings": " ".join(dict.fromkeys(codes)),
+    }
+    text = io.StringIO()
+    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
+    writer.writeheader()
+    for row in _rows(report):
+        writer.writerow(
+            {key: csv_safe(v) if isinstance(v, str) else v for key, v in (shared | row).items()}
+        )
+    return text.getvalue()
+
+
+def _rows(report: Report) -> Iterator[dict[str, Any]]:
+    def rows(estimates: Mapping[str, Estimate], **labels: str) -> Iterator[dict[str, Any]]:
+        for key, estimate in estimates.items():
+            yield {"metric": key, **labels} | {name: getattr(estimate, name) for name in _FIGURES}
+
+    for arm in report.arms:
+        for row in rows(arm.metrics, arm=arm.name):
+            judged = row["metric"] == "composite" and arm.verdict
+            yield row | {"verdict": judged.status if judged else None}
+        yield from rows({f"feedback:{k}": v for k, v in arm.feedback.items()}, arm=arm.name)
+        if arm.reweighted:
+            yield from rows({"composite:reweighted": arm.reweighted}, arm=arm.name)
+    for arm in report.arms if report.category is None else []:
+        for category, estimates in arm.categories.items():
+            yield from rows(estimates, arm=arm.name, category=category)
+    for factor in report.factors:
+        for level in factor.levels:
+            labels = {"factor": factor.name, "level": level.name, "baseline": factor.control}
+            yield from rows(level.metrics, **labels)

@@ -1,0 +1,31 @@
+"""The report as GitHub-flavoured Markdown."""
+
+from collections.abc import Iterable
+
+from analysis.render import summary, tables
+from analysis.render.escaping import markdown_safe as safe
+from analysis.render.grid import Grid
+from analysis.report.model import Report
+
+
+def as_markdown(report: Report) -> str:
+    blocks = [f"# {safe(report.experiment)}: {safe(summary.headline(report))}"]
+    if summary.simulated(report):
+        blocks.append(f"**{summary.SIMULATED}**")
+    for check in summary.failed_checks(report):
+        blocks.append(f"> **Failed: {safe(check.label)}.** {safe(check.message)}")
+    blocks += [safe(" ".join(summary.sentences(report))), f"{safe(summary.scope(report))}."]
+    blocks += [f"> **Warning.** {safe(notice.message)}" for notice in summary.cautions(report)]
+    for grid in tables.listed(report):
+        blocks += [f"## {grid.title}", _table(grid), *map(safe, grid.notes)]
+    blocks += ["## Method", safe(report.method.summary)]
+    return "\n\n".join(blocks) + "\n"
+
+
+def _table(grid: Grid) -> str:
+    def line(texts: Iterable[str]) -> str:
+        return f"| {' | '.join(texts)} |"
+
+    header, *rows = (line(safe(str(cell)) for cell in row) for row in (grid.header, *grid.rows))
+    rule = line("---" if index < grid.labels else "---:" for index in range(len(grid.header)))
+    return "\n".join([header, rule, *rows])

@@ -1,0 +1,160 @@
+"""What a reader sees first: which model, by how much, how sure, at what cost."""
+
+from dataclasses import dataclass
+
+from analysis.render import wording
+from analysis.report.model import ArmReport, Check, Notice, Report
+
+SIMULATED = "Simulated data: these figures describe no real model."
+
+
+@dataclass(frozen=True)
+class Fact:
+    question: str
+    answer: str
+    detail: str
+    arm: str | None = None  # whose sessions lie behind it
+
+
+def simulated(report: Report) -> bool:
+    return "simulated" in report.method.versions.values()
+
+
+def failed_checks(report: Report) -> list[Check]:
+    return [check for check in report.health if check.status == "failed"]
+
+
+def cautions(report: Report) -> list[Notice]:
+    """The warnings that the failed checks and the verdict have not already given."""
+    said = {check.message for check in failed_checks(report)} | {report.verdict.sentence}
+    return [notice for notice in report.warnings if notice.message not in said]
+
+
+def ranks_hold(report: Report) -> bool:
+    """An order is a claim too: none is shown on too little data, or on a broken trial."""
+    return report.verdict.status not in ("too_little_data", "withheld") and any(
+        arm.metrics["composite"].low != arm.metrics["composite"].high for arm in report.arms
+    )
+
+
+def ranked(report: Report) -> list[ArmReport]:
+    def place(arm: ArmReport) -> int:
+        rank = arm.metrics["composite"].rank
+        return rank.rank if rank else len(report.arms) + 1
+
+    return sorted(report.arms, key=place) if ranks_hold(report) else report.arms
+
+
+def baseline(report: Report) -> str:
+    return "the average arm" if report.baseline == "average" else report.baseline
+
+
+def scope(report: Report) -> str:
+    parts = [wording.counted(report.sessions, "session")]
+    if points := [point for arm in report.arms for point in arm.timeline]:
+        ends = wording.day(points[0].start), wording.day(points[-1].end)
+        parts.append(" to ".join(dict.fromkeys(ends)))
+    if report.since:
+        parts.append(f"since {wording.minute(report.since)}")
+    if report.until:
+        parts.append(f"before {wording.minute(report.until)}")
+    if report.category is not None:
+        parts.append(f"category {report.category} only")
+    if waiting := report.population.open_sessions:
+        counted = "of them still open" if report.include_open else "open and not yet counted"
+        parts.append(f"{waiting:,} {counted}")
+    return ", ".join(parts)
+
+
+def headline(report: Report) -> str:
+    verdict, subject = report.verdict, _subject(report)
+    if failed_checks(report):
+        return "No verdict: a health check failed"
+    if verdict.status == "withheld":
+        return "No verdict: the lead may come from doing less"
+    if not report.sessions:
+        return "Too little data: no sessions to compare yet"
+    if verdict.status == "descriptive":
+        return "Figures only, with no verdict"
+    if verdict.status == "too_little_data" or subject is None:
+        return "Too little data to tell"
+    if choice := report.decision.choice:
+        return f"{'Keep' if choice == report.control else 'Use'} {choice}"
+    if verdict.status == "undecided":
+        return "No clear difference" + ("" if verdict.interval == "fixed" else " yet")
+    return f"{subject.name} is {wording.STATUSES[verdict.status]} than {verdict.against}"
+
+
+def sentences(report: Report) -> list[str]:
+    verdict = report.verdict
+    said = [verdict.sentence]
+    if verdict.more_days is not None:
+        days = wording.counted(max(1, round(verdict.more_days)), "day")
+        said.append(f"That is about {days} at the present pace.")
+    if _has_finding(report):
+        said.append(report.decision.sentence)
+    return said
+
+
+def facts(report: Report) -> list[Fact]:
+    """Empty where there is no finding: large figures would read as one."""
+    arm = _subject(report)
+    if not _has_finding(report) or arm is None or arm.verdict is None:
+        return []
+    against, effect = report.arm(report.verdict.against), arm.verdict.effect
+    if report.verdict.interval == "fixed":
+        bounds, kind = wording.interval(effect), "95% interval at the end date"
+    else:
+        bounds = wording.span(effect.sequential_low, effect.sequential_high)
+        kind = "95% interval that holds however often you look"
+    chosen = report.decision.choice or report.verdict.winner
+    priced, other = (against, arm) if chosen == against.name else (arm, against)
+    return [
+        _which(report),
+        Fact(
+            "By how much",
+            f"{wording.signed(effect.difference)} points",
+            f"{arm.name} against {against.name}, on a composite score of 0 to 100",
+            arm.name,
+        ),
+        Fact("How sure", bounds, kind, arm.name),
+        _cost(priced, other),
+    ]
+
+
+def _has_finding(report: Report) -> bool:
+    return report.verdict.status in ("better", "worse", "no_worse", "undecided")
+
+
+def _subject(report: Report) -> ArmReport | None:
+    """The arm to set beside the control: the one chosen, or else the one in the verdict."""
+    status = report.verdict.status
+    judged = [(arm, arm.verdict) for arm in report.arms if arm.verdict]
+    chosen = [arm for arm, _ in judged if arm.name == report.decision.choice]
+    sign = -1 if status == "worse" else 1
+    alike = [(a, sign * (v.effect.difference or 0)) for a, v in judged if v.status == status]
+    return chosen[0] if chosen else max(alike, key=lambda pair: pair[1])[0] if alike else None
+
+
+def _which(report: Report) -> Fact:
+    decision, winner = report.decision, report.verdict.winner
+    if decision.choice:
+        arm = report.arm(decision.choice)
+        notes = [arm.model, "open weights" * arm.open_weight, "the control" * arm.control]
+        return Fact("Which model", arm.name, ", ".join(filter(None, notes)), arm.name)
+    if winner in decision.remaining and winner:
+        return Fact("Which model", winner, "leads, but the choice is not settled", winner)
+    running = f"{wording.counted(len(decision.remaining), 'arm')} still in the running"
+    return Fact("Which model", "Not settled", running if decision.remaining else decision.sentence)
+
+
+def _cost(arm: ArmReport, other: ArmReport) -> Fact:
+    own, theirs = arm.cost.per_session_usd, other.cost.per_session_usd
+    if own is None:
+        answer, detail = "Not known", f"{arm.name}: {arm.cost.reason}"
+    else:
+        answer = wording.dollars(own)
+        detail = f"a session for {arm.name}, against {wording.dollars(theirs)} for {other.name}"
+    if None not in (waits := (arm.latency.median_ms, other.latency.median_ms)):
+        detail += "; {} a request against {}".format(*map(wording.duration, waits))
+    return Fact("At what cost", answer, detail, arm.name)

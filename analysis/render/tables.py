@@ -1,0 +1,203 @@
+"""The tables of estimates that every format shows."""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from analysis.render import summary, wording
+from analysis.render.grid import Cell, Grid, cells
+from analysis.report.model import ArmReport, Estimate, Metric, Report
+
+_STATUS_TONES = {"better": "good", "worse": "bad"}
+_FIGURES = ("Net", "95% interval", "Mean", "Sessions")
+
+
+def leaderboard(report: Report) -> Grid:
+    against, arms = report.verdict.against, summary.ranked(report)
+    notes = [
+        f"Net is the gain over {summary.baseline(report)} in the composite score, which runs from "
+        "0 to 100. Positive is always better."
+    ]
+    header = cells("Arm", f"Against {against}", "Net", "95% interval", "Mean", "Sessions")
+    rows = [
+        [
+            name_cell(arm),
+            _status(arm),
+            *_figures(arm.metrics["composite"], None, {"arm": arm.name})[:-1],
+            Cell(wording.count(arm.sessions), behind={"arm": arm.name}),
+        ]
+        for arm in arms
+    ]
+    if summary.ranks_hold(report):
+        header.insert(0, Cell("Rank"))
+        for row, arm in zip(rows, arms, strict=True):
+            place = arm.metrics["composite"].rank
+            row.insert(0, Cell(wording.rank_range(place) if place else wording.MISSING))
+        notes.append("Rank is the range of places that the data allow, at 95% for a single look.")
+    notes += _reasons((arm.name, arm.metrics["composite"]) for arm in arms)
+    return Grid("Leaderboard", header, rows, len(header) - 4, notes)
+
+
+def name_cell(arm: ArmReport) -> Cell:
+    return Cell(arm.name, "" if arm.state == "active" else arm.state, behind={"arm": arm.name})
+
+
+def _status(arm: ArmReport) -> Cell:
+    if arm.verdict is None:
+        return Cell("control" if arm.control else "reference")
+    status, effect = arm.verdict.status, arm.verdict.effect
+    judged = status in ("better", "worse", "no_worse", "undecided")
+    return Cell(
+        wording.STATUSES[status],
+        wording.signed(effect.difference) if judged else "",
+        _STATUS_TONES.get(status, ""),
+        hint=arm.verdict.sentence,
+    )
+
+
+def _figures(estimate: Estimate, metric: Metric | None, behind: Mapping[str, str]) -> list[Cell]:
+    return [
+        Cell(wording.signed(estimate.net_improvement, metric), behind=behind),
+        Cell(wording.interval(estimate, metric)),
+        Cell(wording.mean(estimate.mean, metric)),
+        Cell(wording.count(estimate.n)),
+    ]
+
+
+def _reasons(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
+    names: dict[str, dict[str, None]] = {}
+    for name, estimate in estimates:
+        if estimate.reason:
+            names.setdefault(estimate.reason, {})[name] = None
+    return [f"{', '.join(group)}: {reason}." for reason, group in names.items()]
+
+
+def costs(report: Report) -> Grid:
+    header = cells("Arm", "A session", "A confirmed task", "Median wait", "90th pct")
+    rows = [
+        [
+            name_cell(arm),
+            Cell(wording.dollars(arm.cost.per_session_usd), behind={"arm": arm.name}),
+            Cell(wording.dollars(arm.cost.per_confirmed_task_usd)),
+            Cell(wording.duration(arm.latency.median_ms), behind={"arm": arm.name}),
+            Cell(wording.duration(arm.latency.p90_ms)),
+        ]
+        for arm in summary.ranked(report)
+    ]
+    reasons = dict.fromkeys(arm.cost.reason for arm in report.arms if arm.cost.reason)
+    notes = [
+        f"{', '.join(arm.name for arm in report.arms if arm.cost.reason == reason)}: {reason}."
+        for reason in reasons
+    ]
+    return Grid("Cost and latency", header, rows, notes=notes)
+
+
+# A row's label, its metric, the filter for its sessions, and an estimate for each name.
+_Group = tuple[str, Metric | None, Mapping[str, str], Mapping[str, Estimate]]
+
+
+def _listing(title: str, heads: Sequence[str], groups: Iterable[_Group], *notes: str) -> Grid:
+    rows, absent, thin = [], [], False
+    for label, metric, behind, estimates in groups:
+        if not any(estimate.n for estimate in estimates.values()):
+            absent += [(label, estimate) for estimate in estimates.values()]
+            continue
+        for index, (name, estimate) in enumerate(estimates.items()):
+            thin |= estimate.low is None
+            figures = _figures(estimate, metric, {heads[1].lower(): name, **behind})
+            rows.append([Cell("" if index else label), Cell(name), *figures])
+    gaps = ["n/a: too few sessions, or no variation, to support the figure."] * thin
+    return Grid(title, cells(*heads, *_FIGURES), rows, 2, [*notes, *gaps, *_reasons(absent)])
+
+
+def metrics(report: Report) -> Grid:
+    arms = summary.ranked(report)
+    groups: list[_Group] = [
+        (
+            metric.label + "*" * bool(metric.conditional_on),
+            metric,
+            {"metric": metric.key},
+            {arm.name: arm.metrics[metric.key] for arm in arms},
+        )
+        for metric in report.metrics
+        if metric.key != "composite"
+    ]
+    note = "* Conditional: a rate over commands, calls or corrections, whose number the arm sways."
+    return _listing("Metrics", ("Metric", "Arm"), groups, note)
+
+
+def denominators(report: Report) -> Grid:
+    rates = [metric for metric in report.metrics if metric.conditional_on]
+    rows = [
+        [
+            name_cell(arm),
+            *(
+                Cell(
+                    wording.count(arm.metrics[metric.key].denominator or 0),
+                    behind={"arm": arm.name, "metric": metric.key},
+                )
+                for metric in rates
+            ),
+        ]
+        for arm in summary.ranked(report)
+    ]
+    header = [Cell("Arm"), *(Cell(m.label, m.conditional_on or "") for m in rates)]
+    return Grid("What the conditional metrics counted", header, rows)
+
+
+def feedback(report: Report) -> Grid:
+    arms = summary.ranked(report)
+    groups: list[_Group] = [
+        (m.label, m, {"feedback": m.key}, {arm.name: arm.feedback[m.key] for arm in arms})
+        for m in report.feedback_metrics
+    ]
+    note = "Values posted to /v1/feedback, in points if all lie from 0 to 1, or else as posted."
+    return _listing("Posted feedback", ("Feedback", "Arm"), groups, note)
+
+
+def categories(report: Report) -> Grid:
+    arms = summary.ranked(report)
+    groups: list[_Group] = [
+        (name, None, {"category": name}, {a.name: a.categories[name]["composite"] for a in arms})
+        for name in (profile.name for profile in report.task_profile)
+    ]
+    return _listing("Composite by category", ("Category", "Arm"), groups)
+
+
+def other_views(report: Report) -> Grid:
+    arms = summary.ranked(report)
+    mix = ", ".join(f"{name} {share:.0f}%" for name, share in report.task_mix.items())
+    views = {
+        "Your task mix": {arm.name: arm.reweighted for arm in arms if arm.reweighted},
+        "Without the heaviest user": {
+            arm.name: arm.without_heaviest_user for arm in arms if arm.without_heaviest_user
+        },
+    }
+    groups: list[_Group] = [(label, None, {}, found) for label, found in views.items()]
+    notes = [f"Your task mix is {mix}."] * bool(mix)
+    return _listing("The composite, taken other ways", ("View", "Arm"), groups, *notes)
+
+
+def factors(report: Report) -> Grid:
+    groups: list[_Group] = [
+        (
+            factor.name,
+            None,
+            {"factor": factor.name},
+            {level.name: level.metrics["composite"] for level in factor.levels},
+        )
+        for factor in report.factors
+    ]
+    controls = ", ".join(f"{factor.control} for {factor.name}" for factor in report.factors)
+    note = f"Here Net is the composite against the factor's control: {controls}."
+    return _listing("Other factors", ("Factor", "Level"), groups, note)
+
+
+def listed(report: Report) -> list[Grid]:
+    """The tables of the terminal and Markdown reports, in order."""
+    if not report.sessions:
+        return []
+    grids = [leaderboard(report), costs(report), metrics(report), feedback(report), factors(report)]
+    if len(report.task_profile) > 1:
+        grids.append(categories(report))
+    if report.task_mix:
+        grids.append(other_views(report))
+    return [grid for grid in grids if grid.rows]

@@ -1,0 +1,90 @@
+"""How figures are written, the same in every format."""
+
+from datetime import datetime
+
+from analysis.report.model import Difference, Estimate, Metric, Rank, Status
+
+MISSING = "n/a"
+STATUSES: dict[Status, str] = {
+    "better": "better",
+    "worse": "worse",
+    "no_worse": "no worse",
+    "undecided": "not clear",
+    "too_little_data": "too little data",
+    "withheld": "withheld",
+    "descriptive": "no verdict",
+}
+
+
+def signed(value: float | None, metric: Metric | None = None) -> str:
+    if value is None:
+        return MISSING
+    if metric and metric.unit == "value":
+        return f"{value:+,.4g}"
+    return f"{value:+.1f}" if round(value, 1) else "0.0"
+
+
+def span(low: float | None, high: float | None, metric: Metric | None = None) -> str:
+    if low is None or high is None:
+        return MISSING
+    return f"{signed(low, metric)} to {signed(high, metric)}"
+
+
+def interval(figure: Estimate | Difference, metric: Metric | None = None) -> str:
+    return span(figure.low, figure.high, metric)
+
+
+def mean(value: float | None, metric: Metric | None = None) -> str:
+    if value is None:
+        return MISSING
+    return f"{value:,.4g}" if metric and metric.unit == "value" else f"{value:.1f}"
+
+
+def count(value: int) -> str:
+    return f"{value:,}"
+
+
+def counted(value: int, noun: str) -> str:
+    return f"{value:,} {noun}{'' if value == 1 else 's'}"
+
+
+def share(value: float | None) -> str:
+    return MISSING if value is None else f"{value:.1f}%"
+
+
+def dollars(value: float | None) -> str:
+    if value is None:
+        return MISSING
+    if 0 < value < 0.0001:
+        return "<$0.0001"
+    return f"${value:,.{2 if value >= 1 or not value else 3 if value >= 0.01 else 4}f}"
+
+
+def duration(milliseconds: float | None) -> str:
+    if milliseconds is None:
+        return MISSING
+    return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
+
+
+def day(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b %Y}"
+
+
+def minute(moment: datetime) -> str:
+    return f"{day(moment)} {moment:%H:%M} UTC"
+
+
+def rank_range(place: Rank) -> str:
+    return str(place.best) if place.best == place.worst else f"{place.best}-{place.worst}"
+
+
+def words(key: str) -> str:
+    """One of our own keys, such as a topic or a finding, as a reader would say it."""
+    return key.replace("_", " ")
+
+
+def tone(figure: Estimate | Difference) -> str:
+    """Which side of zero the 95% interval lies on, or "" if it reaches zero."""
+    if figure.low is None or figure.high is None:
+        return ""
+    return "good" if figure.low > 0 else "bad" if figure.high < 0 else ""
