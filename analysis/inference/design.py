@@ -1,6 +1,7 @@
 """What an estimator is given: how the sessions were drawn, and how they turned out."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -34,6 +35,13 @@ class Design:
     def drawable(self) -> list[int]:
         """The arms that some session could have drawn."""
         return [arm for arm in range(self.arms) if self.probabilities[arm].any()]
+
+    @cached_property
+    def weights(self) -> Floats:
+        """Each session's inverse probability of the arm that it drew."""
+        own = self.probabilities[self.drawn, np.arange(len(self.drawn))]
+        weights: Floats = 1 / np.where(own > 0, own, 1)
+        return weights
 
     def take(self, rows: Rows) -> "Design":
         return Design(self.drawn[rows], np.ascontiguousarray(self.probabilities[:, rows]))

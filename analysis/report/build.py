@@ -28,6 +28,8 @@ from analysis.window import Moment, read_window
 from proxy.config import Experiment
 from proxy.errors import NetliftError
 
+SIMULATED_MODEL = "simulated-"  # how the names of the demo's models begin
+
 
 def build_report(
     trial: Trial,
@@ -184,6 +186,9 @@ def _method(study: Study, verdict: Verdict) -> Method:
         "ones, which hold however often they are read and are corrected for the number of arms."
     )
     ratio = study.variance_ratio
+    versions = {"netlift": version("netlift"), **study.trial.versions}
+    if all(arm.model.startswith(SIMULATED_MODEL) for arm in study.config.arms.values()):
+        versions["traffic"] = "simulated"
     return Method(
         summary=" ".join(sentences),
         estimator="adjusted" if study.adjusts else "raw",
@@ -191,5 +196,5 @@ def _method(study: Study, verdict: Verdict) -> Method:
         audit_corrected=study.audit_corrects,
         planned_sessions=study.config.planned_sessions,
         follow_up_hours=hours,
-        versions={"netlift": version("netlift"), **study.trial.versions},
+        versions=versions,
     )

@@ -88,7 +88,8 @@ class _Field:
         if not all(self._close(arm, leader) for arm in self.remaining if arm != leader):
             running = ", ".join(self.names[arm] for arm in self.remaining)
             return self._decision(None, f"No choice yet: {running} are still in the running.")
-        why = "no other arm remains" if len(self.remaining) == 1 else self._break_tie()
+        alone = len(self.remaining) == 1
+        why = "the evidence rules out every other arm" if alone else self._break_tie()
         choice = self.judge.anchor if self.judge.anchor in self.remaining else self._leader
         name = self.names[choice]
         if category := self.unproven.get(choice):

@@ -104,9 +104,14 @@ class Estimator:
         """One for each arm. `absent` is the reason for an arm whose sessions all lack it."""
         comparison = self.compare(outcome)
         outcome, drawn, arms = comparison.outcome, self.design.drawn, self.design.arms
-        sizes, totals, counts, having = (
-            np.bincount(drawn, weights, minlength=arms)
-            for weights in (None, outcome.values, outcome.counts, outcome.counts > 0)
+        sizes, counts, having = (
+            np.bincount(drawn, amounts, minlength=arms)
+            for amounts in (None, outcome.counts, outcome.counts > 0)
+        )
+        # Plain means would show a gap that is only a trend, once the weights have changed.
+        totals, bases = (
+            np.bincount(drawn, amounts * self.design.weights, minlength=arms)
+            for amounts in (outcome.values, outcome.counts)
         )
         places = comparison.ranks()
         estimates = []
@@ -115,7 +120,7 @@ class Estimator:
             estimate.n = int(having[arm])
             estimate.denominator = int(counts[arm]) if counted else None
             if estimate.n:
-                estimate.mean = _mean(outcome, arm, totals[arm] / counts[arm])
+                estimate.mean = _mean(outcome, arm, totals[arm] / bases[arm])
             else:
                 estimate.reason = absent if sizes[arm] else "no sessions"
             if place := places.get(arm):

@@ -233,5 +233,8 @@ class Judge:
         if any(self.arms[arm].status != "worse" for arm in others):
             rest = f"; no arm is yet known to be better than {verdict.against}."
             verdict.sentence = verdict.sentence.removesuffix(".") + rest
-        elif not self.waiting and not any(self.does_less(self.anchor, arm, 0) for arm in others):
+        elif habits := [habit for arm in others if (habit := self.does_less(self.anchor, arm, 0))]:
+            rest = f"; but {verdict.against} is not named the winner, as {habits[0]}."
+            verdict.sentence = verdict.sentence.removesuffix(".") + rest
+        elif not self.waiting:
             verdict.winner = verdict.against

@@ -78,7 +78,7 @@ def test_a_change_of_weights_during_a_trend_is_no_effect():
     early = mixed("a", 36, 144) + mixed("b", 4, 16)
     late = mixed("a", 80, 20, epoch=2) + mixed("b", 80, 20, epoch=2)
     report = report_of(early + late, {"a": 9, "b": 1}, {"a": 1, "b": 1})
-    assert composite(report, "b").mean - composite(report, "a").mean > 25
+    assert composite(report, "b").mean == composite(report, "a").mean == approx(50)
     assert composite(report, "b").net_improvement == approx(0)
 
 

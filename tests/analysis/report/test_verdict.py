@@ -90,6 +90,7 @@ def test_a_control_that_does_less_is_not_named_the_winner():
         sessions("a", 200, human=SILENT) + sessions("b", 200, human=UNHAPPY)
     ).verdict
     assert (verdict.worse, verdict.winner) == (["b"], None)
+    assert "a is not named the winner, as the share of its sessions that ended" in verdict.sentence
 
 
 def test_minimums_come_first_then_the_composite():
