@@ -1,0 +1,54 @@
+"""The report as one HTML file. The dashboard's pages extend the same templates."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Mapping
+from importlib.resources import files
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from analysis.render import advice, charts, details, maps, summary, tables, wording
+from analysis.render.escaping import printable
+from analysis.report.model import Report
+
+STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
+_STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
+# No script runs and nothing is fetched, even if some text were to escape its escaping.
+POLICY = (
+    f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
+    "base-uri 'none'; form-action 'self'"
+)
+
+Linker = Callable[[Mapping[str, str]], str]
+
+
+def _finalize(value: Any) -> Any:
+    plain = isinstance(value, str) and not isinstance(value, Markup)
+    return printable(value, lines=True) if plain else value
+
+
+templates = Environment(
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    finalize=_finalize,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+templates.globals |= {
+    "style": Markup(STYLE),
+    "policy": POLICY,
+    "advice": advice.advice,
+    "charts": charts,
+    "details": details,
+    "maps": maps,
+    "summary": summary,
+    "tables": tables,
+    "wording": wording,
+}
+
+
+def as_html(report: Report) -> str:
+    return templates.get_template("report.html").render(report=report, link=None, excerpts=None)
