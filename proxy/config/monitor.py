@@ -1,11 +1,44 @@
 """How a running experiment is watched."""
 
-from proxy.config.base import Section
+import os
+import re
+from datetime import timedelta
+
+from pydantic import Field, field_validator
+
+from proxy.config.base import Section, Timeout
+from proxy.errors import NetliftError
 
 
 class Monitor(Section):
     enabled: bool = False
+    interval: Timeout = timedelta(seconds=30)
+    webhook_url_env: str | None = None
+
+    @field_validator("webhook_url_env")
+    @classmethod
+    def _variable_name(cls, name: str) -> str:
+        if not re.fullmatch(r"[A-Za-z_]\w*", name):
+            raise ValueError("give the name of an environment variable, not the URL itself")
+        return name
+
+    def webhook_url(self) -> str | None:
+        """Whoever has the URL can post to the channel, so no message may quote it."""
+        if self.webhook_url_env is None:
+            return None
+        url = os.environ.get(self.webhook_url_env, "").strip()
+        if not url.lower().startswith(("http://", "https://")):
+            raise NetliftError(
+                f"the environment variable {self.webhook_url_env} holds no http(s) URL; export "
+                "the webhook's URL in it, or remove monitor.webhook_url_env"
+            )
+        return url
 
 
 class Guardrails(Section):
     """The keys of an experiment that let the monitor change its allocation."""
+
+    guardrails: bool = True  # false: alert, and pause nothing
+    max_error_rate: float = Field(0.1, gt=0, le=1)
+    adaptive: bool = False
+    adaptive_floor: float | None = Field(None, ge=0.01, le=0.5)

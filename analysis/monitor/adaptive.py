@@ -1,0 +1,55 @@
+"""Adaptive allocation: Thompson sampling in batches, with a floor.
+
+Above the floor, an arm's share is the chance that its composite is the best, under a normal
+approximation. The floor bounds every inverse-probability weight, and each change is an epoch
+whose probabilities are logged, which is all that the report's intervals need.
+"""
+
+import numpy as np
+
+from analysis.inference import Floats
+from analysis.monitor.findings import Findings, History
+from analysis.report.study import Study
+from analysis.report.verdict import Judge
+
+DEFAULT_FLOOR = 0.2  # of an even share
+LEAST_MOVE = 0.02  # of some arm's probability, to be worth an epoch
+LEAST_BATCH = 50  # sessions to an epoch
+DRAWS = 4000
+
+
+def adapt(study: Study, history: History) -> Findings:
+    config, latest, live = study.config, history.latest, history.live
+    if not config.adaptive or latest.overrides.promoted:
+        return Findings(weights={})
+    floor = min(config.adaptive_floor or DEFAULT_FLOOR / len(live), 1 / len(live))
+    current = np.array([latest.arms.probabilities[arm] for arm in live])
+    batch = sum(session.epoch == latest.number for session in study.trial.sessions)
+    # A floor that was raised, or a small configured weight, is put right at once.
+    urgent = current.min() < floor - 1e-9
+    if len(live) < 2 or not (urgent or batch >= LEAST_BATCH):
+        return Findings()
+    chances = _chances_of_being_best(study, [study.names.index(arm) for arm in live])
+    if chances is None:
+        return Findings()
+    shares = floor + (1 - floor * len(live)) * chances
+    if not urgent and abs(shares - current).max() < LEAST_MOVE:
+        return Findings()
+    return Findings(weights=dict(zip(live, shares.tolist(), strict=True)))
+
+
+def _chances_of_being_best(study: Study, arms: list[int]) -> Floats | None:
+    """None until every arm has enough finished sessions to be judged."""
+    comparison, judge = study.composite, Judge(study, [])
+    effects = [comparison.effects[arm] for arm in arms if arm in comparison.effects]
+    if len(effects) < len(arms) or any(effect.thin for effect in effects):
+        return None
+    # A lead that comes from doing less earns no traffic.
+    values = [
+        0.0 if effect.value > 0 and judge.does_less(arm, comparison.anchor, 0) else effect.value
+        for arm, effect in zip(arms, effects, strict=True)
+    ]
+    scores = np.array([effect.scores for effect in effects])
+    # Seeded, so that two monitors agree.
+    draws = np.random.default_rng(0).multivariate_normal(values, scores @ scores.T, DRAWS)
+    return np.bincount(draws.argmax(axis=1), minlength=len(arms)) / DRAWS

@@ -1,0 +1,52 @@
+"""Finds arms that are credibly worse than the control, by the report's anytime-valid interval."""
+
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from analysis.inference import ALPHA
+from analysis.monitor.findings import Alert, Breach, Findings, History
+from analysis.report import build_report
+from analysis.report.study import Study
+
+
+def check_quality(study: Study, history: History) -> Findings:
+    """The control is never paused for this: choosing its successor is for a person."""
+    findings, config = Findings(), study.config
+    alpha = ALPHA / max(1, len(study.design.drawable) - 1)
+    for arm in history.live:
+        if arm == config.control:
+            continue
+        resumed_at = history.resumed_at(arm, "worse")
+        part = _since(study, resumed_at) if resumed_at else study
+        effect = part.composite.between(study.names.index(arm), study.control)
+        interval = effect.sequential(alpha, config.planned_sessions) if effect else None
+        if effect is None or interval is None:
+            continue
+        low, high = max(interval[0] * 100, -100), min(interval[1] * 100, 100)
+        if high < -config.margin:
+            text = (
+                f"arm {arm} is worse than {config.control} by more than the margin of "
+                f"{config.margin:g} points ({effect.value * 100:+.1f}, anytime-valid 95% interval "
+                f"{low:+.1f} to {high:+.1f}, over {effect.sessions:,} sessions)"
+            )
+            findings.breaches.append(Breach(Alert("worse", arm, resumed_at, text), _doubt(study)))
+        elif low > config.margin and not history.times("ahead", arm):
+            findings.alerts += _win(study, arm)
+    return findings
+
+
+def _since(study: Study, moment: float) -> Study:
+    scope = replace(study.scope, since=datetime.fromtimestamp(moment, UTC))
+    return Study(study.trial, study.config, scope)
+
+
+def _doubt(study: Study) -> str | None:
+    report = build_report(study.trial, study.config, now=study.scope.now)
+    failed = [check.label for check in report.health if check.status == "failed"]
+    return f"the figure is in doubt, as a health check failed ({failed[0]})" if failed else None
+
+
+def _win(study: Study, arm: str) -> list[Alert]:
+    """Only the report's verdict announces a win, since it knows when to withhold one."""
+    verdict = build_report(study.trial, study.config, now=study.scope.now).verdict
+    return [Alert("ahead", arm, 0, verdict.sentence.rstrip("."))] if verdict.winner == arm else []

@@ -1,0 +1,74 @@
+"""One look at an experiment: reads the log, runs the checks, and writes what follows."""
+
+import logging
+import time
+from datetime import UTC, datetime
+
+from analysis.monitor import alerts, traffic
+from analysis.monitor.adaptive import adapt
+from analysis.monitor.controls import describe_epoch
+from analysis.monitor.drift import check_drift
+from analysis.monitor.failures import check_failures
+from analysis.monitor.findings import Findings, History
+from analysis.monitor.guardrails import decide, pause_alerts
+from analysis.monitor.quality import check_quality
+from analysis.monitor.spending import Ledger, check_spending
+from analysis.report.study import Scope, Study
+from proxy.config import Config
+from proxy.epochs import Epoch
+from proxy.store.log import Log
+
+logger = logging.getLogger(__name__)
+
+
+def check_outcomes(study: Study, history: History) -> Findings:
+    return check_quality(study, history) + check_drift(study, history) + adapt(study, history)
+
+
+class Rounds:
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.ledger = Ledger(log)
+
+    def requests(self, config: Config, name: str) -> None:
+        """The quick checks, which cannot wait for a follow-up: failures and spending."""
+        history = History(self.log.epochs(name), alerts.alerted_at(self.log, name))
+        if not history.epochs:
+            return
+        experiment, now = config.experiments[name], time.time()
+        requests = traffic.recent_requests(self.log, name, now)
+        findings = check_failures(requests, history, experiment.max_error_rate)
+        for arm in history.live:
+            if arm in experiment.arms and (cap := experiment.arms[arm].spending_cap):
+                findings += check_spending(arm, self.ledger.spent(config, name, arm, now), cap)
+        self._act(config, history, findings)
+
+    def outcomes(self, config: Config, name: str) -> Study | None:
+        """The slow checks, on sessions whose follow-up has passed. None before the first epoch."""
+        from analysis.signals import load_trial
+
+        if self.log.latest_epoch(name) is None:
+            return None
+        # Taken before the log is read, so that no session counts as finished with turns unread.
+        scope = Scope(datetime.now(UTC))
+        study = Study(load_trial(config, name), config.experiments[name], scope)
+        history = History(study.trial.epochs, alerts.alerted_at(self.log, name))
+        models = Findings(alerts=traffic.new_served_models(self.log, name))
+        self._act(config, history, check_outcomes(study, history) + models)
+        return study
+
+    def _act(self, config: Config, history: History, findings: Findings) -> None:
+        seen, name = history.latest, history.latest.experiment
+        proposed, raised = decide(seen, findings, may_pause=config.experiments[name].guardrails)
+
+        def change(latest: Epoch | None) -> Epoch:
+            """If someone else has changed the experiment meanwhile, the next round looks again."""
+            assert latest is not None
+            return proposed if latest.number == seen.number < proposed.number else latest
+
+        current = self.log.change_epoch(name, change)
+        if current is proposed:
+            logger.info("%s", describe_epoch(current))
+        elif current.number != seen.number:
+            raised = []
+        alerts.record(self.log, name, [*pause_alerts(self.log.epochs(name)), *raised])

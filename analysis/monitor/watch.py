@@ -1,0 +1,71 @@
+"""Runs the rounds over and over, through reloads of the config and faults of the log."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from analysis.monitor import alerts
+from analysis.monitor.rounds import Rounds
+from proxy.config import Config, load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+
+logger = logging.getLogger(__name__)
+
+REST = 10  # times as long as a look at the outcomes took, so that serving keeps the machine
+
+
+class Watcher:
+    def __init__(self, config: Config, path: Path, log: Log) -> None:
+        self._config, self._path, self._log = config, path, log
+        self._rounds = Rounds(log)
+        self._problems: dict[str, str] = {}
+
+    def run(self, stop: threading.Event) -> None:
+        """Reading outcomes can take minutes, so it has a thread that no outage waits for."""
+        threading.Thread(target=self._follow_outcomes, args=(stop,), daemon=True).start()
+        while True:
+            with self._surviving("reload the config, so the old one stays"):
+                self._reload()
+            self._each_experiment("check the requests", self._rounds.requests)
+            with self._surviving("send alerts"):
+                if url := self._config.monitor.webhook_url():
+                    alerts.deliver(self._log, url)
+            if stop.wait(self._config.monitor.interval.total_seconds()):
+                return
+
+    def _follow_outcomes(self, stop: threading.Event) -> None:
+        while True:
+            started = time.monotonic()
+            self._each_experiment("check the outcomes", self._rounds.outcomes)
+            rest = REST * (time.monotonic() - started)
+            if stop.wait(max(min(rest, 3600), self._config.monitor.interval.total_seconds())):
+                return
+
+    def _reload(self) -> None:
+        config = load_config(self._path)
+        if config.storage.url != self._config.storage.url:
+            raise NetliftError("a change of storage.url needs a restart")
+        self._config = config
+
+    def _each_experiment(self, task: str, look: Callable[[Config, str], object]) -> None:
+        config = self._config
+        for name in config.experiments:
+            with self._surviving(f"{task} of {name!r}"):
+                look(config, name)
+
+    @contextmanager
+    def _surviving(self, task: str) -> Iterator[None]:
+        """No fault may end the watch. One that lasts is logged once."""
+        try:
+            yield
+        except Exception as error:
+            if self._problems.get(task) != str(error):
+                surprise = not isinstance(error, NetliftError)
+                logger.error("the monitor cannot %s: %s", task, error, exc_info=surprise)
+            self._problems[task] = str(error)
+        else:
+            self._problems.pop(task, None)

@@ -1,0 +1,70 @@
+import logging
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+from rich.console import Console
+
+from analysis.monitor import alerts
+from analysis.monitor.rounds import Rounds
+from analysis.monitor.status import status
+from analysis.monitor.watch import Watcher
+from netlift.options import child_option, config_option
+from proxy.config import Config, load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+
+
+@click.command()
+@config_option
+@click.option("--once", is_flag=True, help="Check once, print each arm's rates, and exit.")
+@child_option
+def command(config_path: Path, once: bool) -> None:
+    """Watch the experiments: alert, and pause arms that fail, overspend or are worse."""
+    config = load_config(config_path)
+    with Log(config.storage.url) as log, _logging_to_stderr():
+        if once:
+            _check_once(config, log)
+            return
+        stop = threading.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: stop.set())
+        if hasattr(os, "nice"):
+            os.nice(10)
+        Watcher(config, config_path, log).run(stop)
+    # A normal exit would abort if the outcomes' thread were inside the classifier.
+    os._exit(0)
+
+
+def _check_once(config: Config, log: Log) -> None:
+    if not config.experiments:
+        raise NetliftError("the config defines no experiment, so there is nothing to monitor")
+    rounds, console = Rounds(log), Console(width=120, color_system=None)
+    try:
+        for name in config.experiments:
+            rounds.requests(config, name)
+        for name in config.experiments:
+            if study := rounds.outcomes(config, name):
+                console.print(*status(rounds, config, study), sep="\n")
+            else:
+                click.echo(f"Experiment {name!r} has not begun; start `netlift serve`", err=True)
+    finally:
+        if url := config.monitor.webhook_url():
+            alerts.deliver(log, url)
+
+
+@contextmanager
+def _logging_to_stderr() -> Iterator[None]:
+    """The monitor's own lines only: libraries' would quote URLs."""
+    logger, handler = logging.getLogger("analysis.monitor"), logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("netlift: %(message)s"))
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)

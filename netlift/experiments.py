@@ -1,0 +1,18 @@
+"""Finds the experiment that a command is about."""
+
+from pathlib import Path
+
+from proxy.config import Config
+from proxy.errors import NetliftError
+
+
+def choose_experiment(config: Config, path: str | Path, name: str | None) -> str:
+    """The named experiment, or the config's only one."""
+    known = ", ".join(config.experiments)
+    if not known:
+        raise NetliftError(f"{path} defines no experiment; add an [experiments.NAME] section")
+    if name is None and len(config.experiments) > 1:
+        raise NetliftError(f"{path} has several experiments; choose one with --experiment: {known}")
+    if name is not None and name not in config.experiments:
+        raise NetliftError(f"{path} has no experiment {name!r}; it has {known}")
+    return next(iter(config.experiments)) if name is None else name
