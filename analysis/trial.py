@@ -8,7 +8,7 @@ from msgspec import Struct
 from proxy.epochs import Epoch
 
 
-class HumanSignals(Struct, gc=False):
+class HumanSignals(Struct, gc=False, omit_defaults=True):
     """What the person's messages said."""
 
     tasks: int = 1
@@ -17,18 +17,18 @@ class HumanSignals(Struct, gc=False):
     praise: bool = False
     complaint: bool = False
     correction: bool = False
-    corrections: int = 0  # rounds of correction that began
+    corrections: int = 0  # those that began, however many rounds they took
     corrections_landed: int = 0  # those that took one round
     correction_rounds: int = 0
-    accepted_edits: int = 0
+    accepted_edits: int = 0  # that still stood when a correction came
     accepted_edits_discarded: int = 0
     complaint_topics: dict[str, int] = {}
     signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
     follow_ups: int = 0  # messages typed after the first prompt
-    left_silently: bool = False  # the person typed nothing after the last reply
+    left_silently: bool = False  # their last message, if any, gave no verdict on the work
 
 
-class SessionOutcome(Struct, gc=False):
+class SessionOutcome(Struct, gc=False, omit_defaults=True):
     """One session in one experiment, with what happened within its follow-up."""
 
     # Known at entry.

@@ -2,8 +2,22 @@
 
 from pathlib import Path
 
+from pydantic import Field, field_validator
+
 from proxy.config.base import Section
+from proxy.config.judge import Judge
 
 
 class Signals(Section):
     encoder_dir: Path | None = None
+    categories: dict[str, list[str]] = Field(default_factory=dict)  # name -> example requests
+    judge: Judge | None = None
+
+    @field_validator("categories")
+    @classmethod
+    def _a_choice(cls, categories: dict[str, list[str]]) -> dict[str, list[str]]:
+        if len(categories) == 1:
+            raise ValueError("name at least two categories, since every session goes into one")
+        if not all(name.strip() and name.isprintable() for name in categories):
+            raise ValueError("a category's name must be printable text")
+        return categories

@@ -1,0 +1,77 @@
+"""The log's `outcomes` and `readings` tables."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import select
+
+from proxy.store.log import Log, LogUnavailable, execute_many
+from proxy.store.schema import TABLES
+
+AUDIT = "audit"
+WHOLE_SESSION = 0  # in place of a turn id
+
+Shelf = dict[str, dict[int, bytes]]  # one session's readings, by reader and turn
+
+_IDS_AT_ONCE = 500
+# A session that was forgotten while it was being read must leave nothing behind.
+_STILL_THERE = """
+    WHERE EXISTS (SELECT 1 FROM assignments WHERE session_id = ?)
+    OR EXISTS (SELECT 1 FROM turns WHERE session_id = ?)"""
+_PUT_READING = f"""
+    INSERT INTO readings (session_id, turn_id, reader, data) SELECT ?, ?, ?, ? {_STILL_THERE}
+    ON CONFLICT (session_id, turn_id, reader) DO UPDATE SET data = excluded.data"""
+_PUT_OUTCOME = f"""
+    INSERT INTO outcomes (session_id, experiment, stamp, data) SELECT ?, ?, ?, ? {_STILL_THERE}
+    ON CONFLICT (experiment, session_id) DO UPDATE
+    SET stamp = excluded.stamp, data = excluded.data"""
+
+
+class Cache:
+    """A log that takes no writes is still read: what was put is then only held in memory."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.problem: str | None = None
+        self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
+        self._unsaved: dict[str, Shelf] = defaultdict(dict)
+
+    def shelves(self, session_ids: Iterable[str]) -> dict[str, Shelf]:
+        table = TABLES["readings"]
+        shelves: dict[str, Shelf] = {}
+        remaining = iter(session_ids)
+        while batch := list(islice(remaining, _IDS_AT_ONCE)):
+            shelves |= {session_id: {} for session_id in batch}
+            with self.log.transaction() as connection:
+                for row in connection.execute(select(table).where(table.c.session_id.in_(batch))):
+                    shelves[row.session_id].setdefault(row.reader, {})[row.turn_id] = row.data
+        for session_id, shelf in shelves.items():
+            for reader, readings in self._unsaved.get(session_id, {}).items():
+                shelf.setdefault(reader, {}).update(readings)
+        return shelves
+
+    def put_reading(self, session_id: str, turn_id: int, reader: str, data: bytes) -> None:
+        self._unsaved[session_id].setdefault(reader, {})[turn_id] = data
+        self._rows[_PUT_READING].append((session_id, turn_id, reader, data))
+
+    def put_outcome(self, session_id: str, experiment: str, stamp: str, data: bytes) -> None:
+        self._rows[_PUT_OUTCOME].append((session_id, experiment, stamp, data))
+
+    def commit(self) -> None:
+        """One short transaction, since the proxy waits for it."""
+        rows, self._rows = self._rows, defaultdict(list)
+        if self.problem or not rows:
+            return
+        try:
+            with self.log.transaction() as connection:
+                # In one order, so that two reports at once cannot deadlock.
+                for sql in sorted(rows):
+                    execute_many(connection, sql, ((*r, r[0], r[0]) for r in sorted(rows[sql])))
+        except LogUnavailable as error:
+            self.problem = str(error)
+            print(f"Signals are not saved, and will be read again: {error}", file=sys.stderr)
+        else:
+            self._unsaved.clear()

@@ -1,0 +1,111 @@
+"""Reads outcomes from the log: an experiment's, those of history, or all before a pruning."""
+
+from collections.abc import Iterable
+
+import msgspec
+from sqlalchemy import func, select
+
+from analysis.language.reading import Reading, Utterance
+from analysis.signals import messages
+from analysis.signals.cache import Cache
+from analysis.signals.outcomes import Outcomes
+from analysis.signals.readers import Readers
+from analysis.signals.scope import Scope, follow_up_seconds
+from analysis.trial import SessionOutcome, Trial
+from proxy.config import Config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+from proxy.store.reader import read_bodies, read_sessions
+from proxy.store.records import Exclusion
+from proxy.store.schema import TABLES
+
+_ASSIGNMENTS = TABLES["assignments"].c
+_NOTES = {
+    "pruned_unread": (
+        "The text of {:,} sessions was pruned before it was read. They have no human signals, and "
+        "their commands count as safe."
+    ),
+    "earlier_reader": (
+        "The text of {:,} sessions is pruned, so they keep the labels or the category that an "
+        "earlier classifier, judge or list of categories gave them."
+    ),
+}
+
+
+def load_trial(config: Config, experiment: str) -> Trial:
+    """Every enrolled session of the experiment, after extracting whatever is new."""
+    readers, gaps = Readers(config), TABLES["gaps"]
+    excluded = (
+        select(_ASSIGNMENTS.exclusion, func.count())
+        .where(_ASSIGNMENTS.experiment == experiment, _ASSIGNMENTS.exclusion.is_not(None))
+        .group_by(_ASSIGNMENTS.exclusion)
+        .order_by(_ASSIGNMENTS.exclusion)
+    )
+    with Log(config.storage.url) as log:
+        outcomes = Outcomes(Cache(log), config, readers, experiment)
+        sessions = outcomes.load(_ASSIGNMENTS.exclusion.is_(None))
+        # Read after the sessions, so that none was drawn in an epoch that is missing.
+        epochs = log.epochs(experiment)
+        with log.transaction() as connection:
+            not_enrolled = dict(connection.execute(excluded).tuples().all())
+            lost = connection.execute(select(gaps).order_by(gaps.c.started_at)).all()
+    notes = {code: _NOTES[code].format(n) for code, n in outcomes.caveats.items() if code in _NOTES}
+    return Trial(
+        experiment=experiment,
+        epochs=epochs,
+        sessions=sessions,
+        not_enrolled=not_enrolled,
+        gaps=[(start, end, turns) for start, end, turns in lost],
+        notes=readers.problems | notes,
+        versions=outcomes.versions,
+    )
+
+
+def load_unenrolled(
+    log: Log, config: Config, experiment: str, reasons: Iterable[Exclusion] = ("observational",)
+) -> tuple[list[SessionOutcome], dict[str, str]]:
+    """Outcomes that may describe but never compare, and notes on what could not be read."""
+    readers = Readers(config)
+    outcomes = Outcomes(Cache(log), config, readers, experiment)
+    return outcomes.load(_ASSIGNMENTS.exclusion.in_(list(reasons))), readers.problems
+
+
+def refresh(log: Log, config: Config) -> dict[str, str]:
+    """Extracts all that reports will need from the text, so that it can be pruned.
+
+    Returns notes on any reader that was out of reach: pruning then loses those signals for good.
+    """
+    cache, readers = Cache(log), Readers(config)
+    with log.transaction() as connection:
+        experiments = list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))
+    wanted = _ASSIGNMENTS.exclusion.is_(None) | (_ASSIGNMENTS.exclusion == "observational")
+    for experiment in experiments:
+        Outcomes(cache, config, readers, experiment).load(wanted)
+    if cache.problem:
+        raise NetliftError(cache.problem)
+    return readers.problems
+
+
+def read_follow_ups(
+    log: Log, config: Config, experiment: str, session_id: str
+) -> dict[int, Utterance] | None:
+    """By turn id, the messages that count as feedback. None if the session's text is gone."""
+    (session,) = read_sessions(log, [session_id])
+    scope = Scope(session, experiment, follow_up_seconds(config, experiment))
+    if not scope.assignment or scope.pruned:
+        return None
+    pairs = messages.follow_ups(scope)
+    bodies = read_bodies(log, session) if pairs else {}
+    return {pair[0].turn.id: messages.utterance(*pair, bodies) for pair in pairs}
+
+
+def stored_readings(
+    log: Log, config: Config, session_ids: Iterable[str]
+) -> dict[tuple[str, int], Reading]:
+    """What the configured classifier or judge has read so far, by session and turn."""
+    reader = Readers(config).feedback_version
+    return {
+        (session_id, turn_id): msgspec.json.decode(data, type=Reading)
+        for session_id, shelf in Cache(log).shelves(session_ids).items()
+        for turn_id, data in shelf.get(reader, {}).items()
+    }

@@ -1,0 +1,59 @@
+"""Which of a session's messages can be feedback, and which reply each one reacts to."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from analysis.language.denoise import typed_text
+from analysis.language.reading import Utterance
+from analysis.signals.scope import Scope
+from proxy.store.reader import Bodies, LoggedTurn
+
+# A person repeats "still broken", but only a script repeats a whole paragraph.
+_TEMPLATE_CHARS = 120
+_TEMPLATE_REPEATS = 3
+_REPLY_CHARS = 4_000
+
+
+def first_request(scope: Scope) -> LoggedTurn | None:
+    """The prompt that stood at the draw, which no arm can have influenced."""
+    entry = next((t.turn.id for t in scope.main if t.turn.experiment == scope.experiment), 0)
+    typed = [t for t in scope.window if t.turn.id <= entry and t.human_text is not None]
+    return typed[-1] if typed else None
+
+
+def reactions(scope: Scope) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
+    """Each turn that brought a message, with the turn of this experiment that it answers."""
+    earlier: dict[int | None, LoggedTurn] = {}
+    latest: LoggedTurn | None = None
+    compacted = False
+    for logged in scope.window:
+        turn = logged.turn
+        compacted |= turn.kind == "compaction"
+        if turn.kind != "main":
+            continue
+        # With no reply above it, a message is the first prompt again, edited or retried.
+        answers = turn.anchor_id or turn.new_from or compacted
+        target = earlier.get(turn.anchor_id, latest)
+        if logged.human_text is not None and answers and target and target.turn.id in scope.own:
+            yield logged, target
+        earlier[turn.id] = latest = logged
+
+
+def follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
+    """The reactions whose text is kept, less those that a client or a script sent."""
+    found = [(*pair, typed_text(pair[0].human_text or "")) for pair in reactions(scope)]
+    repeats = Counter(typed for *_, typed in found)
+    first = first_request(scope)
+    return [
+        (logged, target)
+        for logged, target, typed in found
+        if typed
+        and not (first and logged.human_text == first.human_text)
+        and not (len(typed) >= _TEMPLATE_CHARS and repeats[typed] >= _TEMPLATE_REPEATS)
+    ]
+
+
+def utterance(logged: LoggedTurn, target: LoggedTurn, bodies: Mapping[int, Bodies]) -> Utterance:
+    reply = bodies.get(target.turn.id)
+    said = reply.answer.text[-_REPLY_CHARS:] if reply else None
+    return Utterance(logged.human_text or "", said or None)

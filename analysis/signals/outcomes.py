@@ -1,0 +1,176 @@
+"""Keeps each session's outcome in step with the log, extracting only what has changed."""
+
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from importlib.metadata import version
+
+import msgspec
+from msgspec import Struct
+from sqlalchemy import ColumnElement, func, select
+
+from analysis.signals.cache import AUDIT, Cache
+from analysis.signals.derive import Caveat, Derivation, read_messages
+from analysis.signals.progress import progress
+from analysis.signals.readers import Readers
+from analysis.signals.requests import tariffs
+from analysis.signals.scope import Scope, follow_up_seconds
+from analysis.trial import SessionOutcome
+from proxy import extraction
+from proxy.config import Config
+from proxy.store.log import LogUnavailable
+from proxy.store.reader import Session, read_sessions
+from proxy.store.rederive import rederive
+from proxy.store.schema import TABLES
+
+# Raise this when a change to this package alters any outcome.
+VERSION = 1
+
+_SESSIONS_AT_ONCE = 100
+_ROWS_AT_ONCE = 2_000
+
+
+class _Cached(Struct, array_like=True, gc=False):
+    outcome: SessionOutcome
+    caveats: tuple[Caveat, ...]
+
+
+_decode = msgspec.msgpack.Decoder(_Cached).decode
+
+
+class Outcomes:
+    """One experiment's outcomes, for one run."""
+
+    def __init__(self, cache: Cache, config: Config, readers: Readers, experiment: str) -> None:
+        self._cache, self._log, self._config = cache, cache.log, config
+        self._readers, self._experiment = readers, experiment
+        self._follow_up = follow_up_seconds(config, experiment)
+        self._prices = tariffs(config, experiment, self._log.latest_epoch(experiment))
+        self._may_rederive = True
+        self.caveats: Counter[Caveat] = Counter()
+        self.versions = {
+            "signals": str(VERSION),
+            "tools": extraction.version(config.tools.exit_code_patterns),
+            "feedback": readers.feedback_version,
+        }
+        settings = (self.versions, readers.profile_version, self._follow_up, self._prices)
+        self._settings = _digest((settings, version("litellm")))
+
+    def load(self, which: ColumnElement[bool]) -> list[SessionOutcome]:
+        """Those whose assignment meets the condition, oldest first."""
+        current, stale = self._cached(which)
+        unread = [key for key, cached in current.items() if "unread" in cached.caveats]
+        if unread and (self._readers.judge or self._readers.classifier):
+            stale += unread
+            for session_id in unread:
+                del current[session_id]
+        if stale:
+            current |= self._extract(stale)
+        self._add_feedback(current)
+        self.caveats.update(caveat for cached in current.values() for caveat in cached.caveats)
+        outcomes = [cached.outcome for cached in current.values()]
+        return sorted(outcomes, key=lambda outcome: (outcome.started_at, outcome.session_id))
+
+    def _stamp(self, turns: int, last_turn: int | None, audit: Mapping[int, bytes] | None) -> str:
+        audited = _digest(sorted(audit.items())) if audit else ""
+        return f"{self._settings} {turns} {last_turn} {audited}"
+
+    def _cached(self, which: ColumnElement[bool]) -> tuple[dict[str, _Cached], list[str]]:
+        """The outcomes that still hold, and the ids of the other sessions."""
+        assignments, outcomes, turns = (TABLES[n] for n in ("assignments", "outcomes", "turns"))
+        readings = TABLES["readings"].c
+        session_id = assignments.c.session_id
+        own = turns.c.session_id == session_id
+        query = (
+            select(
+                session_id,
+                select(func.count()).where(own).scalar_subquery(),
+                select(func.max(turns.c.id)).where(own).scalar_subquery(),
+                outcomes.c.stamp,
+                outcomes.c.data,
+            )
+            .outerjoin_from(
+                assignments,
+                outcomes,
+                (outcomes.c.session_id == session_id) & (outcomes.c.experiment == self._experiment),
+            )
+            .where(assignments.c.experiment == self._experiment, which)
+            .execution_options(yield_per=_ROWS_AT_ONCE)
+        )
+        labels = select(readings.session_id, readings.turn_id, readings.data)
+        audits: dict[str, dict[int, bytes]] = defaultdict(dict)
+        current, stale = {}, []
+        with self._log.transaction() as connection:
+            for key, turn_id, data in connection.execute(labels.where(readings.reader == AUDIT)):
+                audits[key][turn_id] = data
+            for key, count, last, stamp, data in connection.execute(query):
+                if stamp == self._stamp(count, last, audits.get(key)):
+                    current[key] = _decode(data)
+                else:
+                    stale.append(key)
+        return current, stale
+
+    def _extract(self, ids: Sequence[str]) -> dict[str, _Cached]:
+        readers, extracted = self._readers, {}
+        if readers.judge:
+            pending = {
+                (session.scope.session.id, turn_id): session.utterances[turn_id]
+                for batch in self._batches(ids, "Finding messages")
+                for session in batch
+                for turn_id in session.unread(readers.feedback_version)
+            }
+            readers.ask_judge(pending, self._cache)
+        for batch in self._batches(ids, "Extracting signals from sessions"):
+            read_messages(batch, readers, self._cache)
+            for derived in batch:
+                session = derived.scope.session
+                cached = _Cached(derived.outcome(self._prices), tuple(sorted(derived.caveats)))
+                last = session.turns[-1].turn.id if session.turns else None
+                stamp = self._stamp(len(session.turns), last, derived.shelf.get(AUDIT))
+                data = msgspec.msgpack.encode(cached)
+                self._cache.put_outcome(session.id, self._experiment, stamp, data)
+                extracted[session.id] = cached
+            self._cache.commit()
+        return extracted
+
+    def _batches(self, ids: Sequence[str], label: str) -> Iterator[list[Derivation]]:
+        with progress(label, len(ids)) as advance:
+            for start in range(0, len(ids), _SESSIONS_AT_ONCE):
+                batch = ids[start : start + _SESSIONS_AT_ONCE]
+                shelves = self._cache.shelves(batch)
+                scopes = (Scope(s, self._experiment, self._follow_up) for s in self._read(batch))
+                # One may have been forgotten since it was listed.
+                yield [
+                    Derivation(self._log, s, shelves[s.session.id]) for s in scopes if s.assignment
+                ]
+                advance(len(batch))
+
+    def _read(self, ids: Sequence[str]) -> list[Session]:
+        """With their tool results read by today's extractor, if the log can take that."""
+        sessions = list(read_sessions(self._log, ids))
+        extractors = {t.turn.extractor for s in sessions for t in s.turns if t.manifest}
+        if extractors <= {self.versions["tools"]} or not self._may_rederive:
+            return sessions
+        self._may_rederive = False
+        try:
+            rederive(self._log, self._config)
+        except LogUnavailable as error:
+            # Nothing may be stamped as current that is not.
+            self._cache.problem = str(error)
+            self._readers.problems["stale_tool_results"] = (
+                f"Some tool results stand as an earlier extractor read them: {error}."
+            )
+        return list(read_sessions(self._log, ids))
+
+    def _add_feedback(self, sessions: Mapping[str, _Cached]) -> None:
+        """Whenever it came: a pull request is often merged long after the follow-up."""
+        columns = TABLES["feedback"].c
+        query = select(columns.session_id, columns.name, columns.value).order_by(columns.name)
+        with self._log.transaction() as connection:
+            for session_id, name, value in connection.execute(query):
+                if cached := sessions.get(session_id):
+                    cached.outcome.feedback[name] = value
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(repr(value).encode()).hexdigest()[:12]

@@ -1,0 +1,88 @@
+"""How a session's requests were served, and what they cost."""
+
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from msgspec import structs
+
+from analysis.cost import turn_cost
+from analysis.signals.scope import Scope
+from analysis.trial import SessionOutcome
+from proxy.config import Arm, Config, Price
+from proxy.epochs import Epoch
+from proxy.store.records import Turn
+
+
+class Tariff(NamedTuple):
+    model: str
+    provider: str | None
+    price: Price | None
+
+
+def tariffs(config: Config, experiment: str, latest: Epoch | None) -> dict[str, Tariff]:
+    """By arm. The log remembers the arms that have left the config."""
+    logged = latest.arms.definitions if latest else {}
+    arms = {name: Arm.model_validate(definition) for name, definition in logged.items()}
+    if experiment in config.experiments:
+        arms |= config.experiments[experiment].arms
+    providers = {name: upstream.provider for name, upstream in config.upstreams.items()}
+    return {
+        name: Tariff(arm.model, providers.get(arm.upstream), arm.price)
+        for name, arm in sorted(arms.items())
+    }
+
+
+def count_requests(outcome: SessionOutcome, scope: Scope, prices: Mapping[str, Tariff]) -> None:
+    claimed = [t.turn for t in scope.own.values() if t.turn.experiment == scope.experiment]
+    main = [turn for turn in claimed if turn.kind == "main"]
+    requests = _requests(main)
+    complete = [turn for turn in main if turn.ending == "complete"]
+    outcome.turns = len(requests)
+    outcome.failed_requests = sum(attempts[0].failed for attempts in requests)
+    outcome.ended_on_failure = bool(main) and main[-1].failed
+    outcome.latency_ms = _mean([turn.latency_ms for turn in complete])
+    outcome.first_token_ms = _mean([turn.first_byte_ms for turn in complete])
+    costs = [_cost(turn, prices) for turn in claimed]
+    outcome.cost_usd = sum(filter(None, costs), 0.0) if costs and None not in costs else None
+
+    in_log = {None, *(logged.turn.id for logged in scope.session.turns)}
+    outcome.lost_turns = not main or any(t.turn.anchor_id not in in_log for t in scope.window)
+    outcome.ambiguous = any(turn.ambiguous for turn in claimed)
+    outcome.translated = any(turn.translated for turn in claimed)
+    losses = {loss.strip() for turn in claimed if turn.dropped for loss in turn.dropped.split(",")}
+    outcome.translation_losses = tuple(sorted(losses))
+    outcome.crossed_over = any(turn.arm not in (None, outcome.arm) for turn in claimed)
+    outcome.served_models = tuple(sorted({t.served_model for t in complete if t.served_model}))
+
+
+def _requests(turns: Sequence[Turn]) -> list[list[Turn]]:
+    """Each request's attempts: a fallback is logged as a second turn, on another arm."""
+    requests: list[list[Turn]] = []
+    for turn in turns:
+        if requests and len(requests[-1]) == 1 and _falls_back(requests[-1][0], turn):
+            requests[-1].append(turn)
+        else:
+            requests.append([turn])
+    return requests
+
+
+def _falls_back(first: Turn, second: Turn) -> bool:
+    same_place = (first.anchor_id, first.new_from) == (second.anchor_id, second.new_from)
+    return first.failed and same_place and first.arm != second.arm
+
+
+def _cost(turn: Turn, prices: Mapping[str, Tariff]) -> float | None:
+    usage = turn.usage
+    if turn.ending != "complete":
+        # A reply that broke off seldom reports usage. It must not make its session's cost unknown.
+        usage = structs.replace(
+            usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0
+        )
+    imported = Tariff(turn.served_model or turn.requested_model, None, None)
+    return turn_cost(usage, *prices.get(turn.arm or "", imported))
+
+
+def _mean(values: Sequence[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return fmean(known) if known else None

@@ -1,0 +1,98 @@
+"""Splits a session into tasks, attributes each signal, and sums up what the person said."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from msgspec import Struct
+
+from analysis.language.reading import NEGATIVE, Reading
+from analysis.signals.messages import reactions
+from analysis.signals.scope import Scope
+from analysis.trial import HumanSignals
+
+STAGES = ("early", "middle", "late")
+Confirmation = Literal["explicit", "implicit"]
+
+
+class Signal(Struct, frozen=True):
+    """One follow-up message, read and placed."""
+
+    turn_id: int  # the turn that brought it
+    reacts_to: int  # the turn whose reply it answers
+    task: int  # that reply's task, from 1
+    stage: str  # the third of the session in which that reply came
+    reading: Reading
+    confirms: Confirmation | None
+
+    @property
+    def finds_fault(self) -> bool:
+        return _finds_fault(self.reading.labels)
+
+
+def attribute(scope: Scope, readings: Mapping[int, Reading]) -> list[Signal]:
+    """Off-topic chat is left out."""
+    places = {logged.turn.id: place for place, logged in enumerate(scope.main)}
+    task_starts: list[int] = []
+    signals = []
+    for logged, target in reactions(scope):
+        reading = readings.get(logged.turn.id)
+        if reading is None or reading.off_topic:
+            continue
+        answered = target.turn
+        task = 1 + sum(start <= answered.id for start in task_starts)
+        stage = STAGES[int(3 * (places[answered.id] + 0.5) / len(places))]
+        confirms = _confirmation(reading, delivered=answered.ending == "complete")
+        signals.append(Signal(logged.turn.id, answered.id, task, stage, reading, confirms))
+        if reading.new_task:
+            task_starts.append(logged.turn.id)
+    return signals
+
+
+def _confirmation(reading: Reading, *, delivered: bool) -> Confirmation | None:
+    if _finds_fault(reading.labels):
+        return None
+    if "confirmation" in reading.labels:
+        return "explicit"
+    return "implicit" if reading.moves_on and delivered else None
+
+
+def _finds_fault(labels: Iterable[str]) -> bool:
+    return any(label in NEGATIVE for label in labels)
+
+
+def relabelled(reading: Reading, labels: Sequence[str]) -> Reading:
+    """An auditor gives labels only; where tasks begin is still the machine's reading."""
+    content = not _finds_fault(labels)
+    return replace(
+        reading,
+        labels=tuple(labels),
+        off_topic=reading.off_topic and not labels,
+        moves_on=reading.moves_on and content,
+        new_task=reading.new_task and content,
+    )
+
+
+def summarise(signals: Sequence[Signal]) -> HumanSignals:
+    # A fault found later takes a task's confirmation back.
+    standing: dict[int, Confirmation | None] = {}
+    for signal in signals:
+        if signal.finds_fault or (signal.confirms and standing.get(signal.task) != "explicit"):
+            standing[signal.task] = signal.confirms
+    confirmed = list(standing.values())
+    labels = [(label, signal) for signal in signals for label in signal.reading.labels]
+    said = {label for label, _ in labels}
+    topics = (signal.reading.topic or "other" for label, signal in labels if label == "complaint")
+    return HumanSignals(
+        tasks=1 + sum(signal.reading.new_task for signal in signals),
+        confirmed_explicitly=confirmed.count("explicit"),
+        confirmed_implicitly=confirmed.count("implicit"),
+        praise="praise" in said,
+        complaint="complaint" in said,
+        correction="correction" in said,
+        complaint_topics=dict(Counter(topics)),
+        signals_by_stage=dict(Counter(f"{label}:{signal.stage}" for label, signal in labels)),
+        follow_ups=len(signals),
+        left_silently=not (signals and (signals[-1].reading.labels or signals[-1].confirms)),
+    )
