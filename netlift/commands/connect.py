@@ -8,6 +8,10 @@ from proxy.clients import CLIENTS, known_client
 from proxy.clients.settings import Connection
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
+from proxy.store.log import Log, LogUnavailable
+from proxy.store.schema import TABLES
+
+_KEY = "YOUR_NETLIFT_KEY"
 
 
 @click.command()
@@ -32,12 +36,24 @@ def command(
     connection = Connection(
         url=_root(url) if url else _listening_url(config),
         model=model,
-        key="YOUR_NETLIFT_KEY" if config.server.require_keys else None,
+        key=_KEY if _has_keys(config) else None,
         own_login=any(config.upstreams[arm.upstream].forward_credentials for arm in arms),
         context_window=min((a.context_window for a in arms if a.context_window), default=None),
     )
     settings = known_client(client).settings(connection)
     click.echo("\n\n".join(f"# In {setting.place}\n{setting.text}" for setting in settings))
+    if connection.headers and not any(_KEY in setting.text for setting in settings):
+        click.echo(f"Each request must also carry the header x-netlift-key: {_KEY}", err=True)
+
+
+def _has_keys(config: Config) -> bool:
+    try:
+        with Log(config.storage.url) as log, log.transaction() as connection:
+            return bool(connection.execute(TABLES["client_keys"].select().limit(1)).first())
+    except LogUnavailable:
+        raise
+    except NetliftError:
+        return False  # there is no log yet
 
 
 def _default_model(config: Config, experiment: str | None) -> str:

@@ -2,7 +2,7 @@
 
 from proxy.clients.caller import Caller, identify
 from proxy.clients.client import Client
-from proxy.clients.human import after_summary, human_text
+from proxy.clients.human import after_summary, human_parts, human_text
 from proxy.clients.known import CLIENTS, expected_context_window, known_client
 
 __all__ = [
@@ -11,6 +11,7 @@ __all__ = [
     "Client",
     "after_summary",
     "expected_context_window",
+    "human_parts",
     "human_text",
     "identify",
     "known_client",

@@ -24,8 +24,13 @@ _COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*?)(?:</command-args>|\Z)", re
 
 def human_text(client: str | None, message: Message) -> str | None:
     """What the person typed in a user message, without what the client put there."""
+    return "\n".join(human_parts(client, message)) or None
+
+
+def human_parts(client: str | None, message: Message) -> list[str]:
+    """The same, part by part. Claude Code adds a prompt to the last one if that got no answer."""
     typed = (text.strip() for text in _typed_parts(known_client(client), message.parts))
-    return "\n".join(filter(None, typed)) or None
+    return list(filter(None, typed))
 
 
 def after_summary(client: str | None, messages: Sequence[Message]) -> int:

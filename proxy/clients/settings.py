@@ -23,6 +23,11 @@ class Connection(NamedTuple):
         """Most clients refuse to start without one."""
         return "YOUR_PROVIDER_KEY" if self.own_login else self.key or "unused"
 
+    @property
+    def headers(self) -> dict[str, str]:
+        """A login takes the API key's place, so our key needs a header of its own."""
+        return {"x-netlift-key": self.key} if self.own_login and self.key else {}
+
 
 class Setting(NamedTuple):
     place: str  # a file's path, or SHELL

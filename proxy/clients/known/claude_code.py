@@ -28,6 +28,7 @@ def _settings(to: Connection) -> list[Setting]:
         exports(
             ANTHROPIC_BASE_URL=to.url,
             ANTHROPIC_AUTH_TOKEN=None if to.own_login else to.api_key,
+            ANTHROPIC_CUSTOM_HEADERS="\n".join(map(": ".join, to.headers.items())) or None,
             ANTHROPIC_MODEL=to.model,
             # Its chores name a small model, which the proxy may have no upstream for.
             ANTHROPIC_DEFAULT_HAIKU_MODEL=None if to.own_login else to.model,

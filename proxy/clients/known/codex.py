@@ -34,6 +34,7 @@ def _settings(to: Connection) -> list[Setting]:
         wire_api="responses",
         requires_openai_auth=to.own_login or None,
         experimental_bearer_token=None if to.own_login else to.key,
+        **{f"http_headers.{name}": value for name, value in to.headers.items()},
     )
     return [Setting("~/.codex/config.toml", f"{choice}\n\n[model_providers.netlift]\n{provider}")]
 

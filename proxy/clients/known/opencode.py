@@ -16,9 +16,10 @@ export const Netlift = async () => ({
 def _settings(to: Connection) -> list[Setting]:
     window = to.context_window
     limits = {"limit": {"context": window, "output": min(window // 4, 32_000)}} if window else {}
+    headers = {"headers": to.headers} if to.headers else {}
     provider = {
         "npm": "@ai-sdk/openai-compatible",
-        "options": {"baseURL": to.api_url, "apiKey": to.api_key},
+        "options": {"baseURL": to.api_url, "apiKey": to.api_key, **headers},
         "models": {to.model: limits},
     }
     config = {"model": f"netlift/{to.model}", "provider": {"netlift": provider}}

@@ -10,6 +10,7 @@ def _settings(to: Connection) -> list[Setting]:
         "baseUrl": to.api_url,
         "api": "openai-completions",
         "apiKey": to.api_key,
+        **({"headers": to.headers} if to.headers else {}),
         "compat": {"sendSessionAffinityHeaders": True},
         "models": [{"id": to.model, **window}],
     }

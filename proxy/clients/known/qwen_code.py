@@ -6,7 +6,8 @@ from proxy.clients.settings import Connection, Setting, exports, json_file
 
 def _settings(to: Connection) -> list[Setting]:
     # Without this header its sub-agents carry nothing that names their session.
-    generation: dict[str, object] = {"customHeaders": {"x-session-id": "${session_id}"}}
+    headers = {"x-session-id": "${session_id}"} | to.headers
+    generation: dict[str, object] = {"customHeaders": headers}
     if to.context_window:
         generation["contextWindowSize"] = to.context_window
     model = {
