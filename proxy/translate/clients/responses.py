@@ -51,7 +51,7 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writ
         "max_tokens": body.get("max_output_tokens"),
         "reasoning_effort": as_object(body.get("reasoning")).get("effort"),
         "verbosity": as_object(body.get("text")).get("verbosity"),
-        "response_format": Bridge.transform_text_format_to_response_format(body.get("text")),
+        "response_format": _response_format(as_object(as_object(body.get("text")).get("format"))),
         **_tools(body.get("tool_choice"), toolbox, dropped),
     }
     for key, value in body.items():
@@ -64,6 +64,13 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writ
         dropped.name("include", wanted)
     chat = {key: value for key, value in chat.items() if value is not None}
     return without_idle_tool_options(chat), _ResponsesWriter(body, toolbox)
+
+
+def _response_format(wanted: Json) -> Json | None:
+    if wanted.get("type") == "json_schema":
+        schema = {key: value for key, value in wanted.items() if key != "type"}
+        return {"type": "json_schema", "json_schema": schema}
+    return wanted if wanted.get("type") == "json_object" else None
 
 
 def _carried(item: Json, dropped: Dropped) -> Json | None:
