@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import click
+
+from netlift.options import config_option
+from proxy.config import load_config
+from proxy.errors import NetliftError
+from proxy.store.compaction import compact
+from proxy.store.forgetting import forget_revoked_keys, forget_sessions, sessions_of
+from proxy.store.keys import read_keys
+from proxy.store.log import Log
+from proxy.store.reader import find_session
+
+
+@click.command()
+@config_option
+@click.option("--user", metavar="NAME", help="Erase every session of this user.")
+@click.option("--session", metavar="ID", help="Erase this session: its id, or its client's.")
+def command(config_path: Path, user: str | None, session: str | None) -> None:
+    """Erase a user or a session from the log, for good."""
+    if (user is None) == (session is None):
+        raise click.UsageError("give either --user NAME or --session ID")
+    name = (user or session or "").strip()
+    if not name:
+        raise click.UsageError("the name is empty")
+    # As the proxy stores a header that is not UTF-8.
+    name = name.encode(errors="backslashreplace").decode()
+    with Log(load_config(config_path).storage.url) as log:
+        ids = sessions_of(log, name) if user else [_exact_session(log, name)]
+        nameless_keys = forget_revoked_keys(log, name) if user else 0
+        if not (ids or nameless_keys):
+            raise NetliftError(f"the log has no session of a user called {name!r}")
+        forget_sessions(log, ids)
+        click.echo(f"Erased {len(ids)} session{'s' * (len(ids) != 1)}.", err=True)
+        compact(log)
+        if user and any(key.user_name == name for key in read_keys(log)):
+            click.echo(
+                "The user still has a key. To erase the name too, `netlift keys revoke` it and "
+                "run this again.",
+                err=True,
+            )
+
+
+def _exact_session(log: Log, name: str) -> str:
+    """A slip of the hand must not erase whichever session has an id that starts so."""
+    found = find_session(log, name)
+    if found != name and found.startswith(name) and len(name) < 8:
+        raise NetliftError(f"give at least 8 characters of the id; did you mean {found}?")
+    return found

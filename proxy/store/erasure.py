@@ -1,0 +1,152 @@
+"""Takes sessions, or only their text, out of a log that servers go on writing to.
+
+Contents are shared and manifests lean on their parents, so an erasure excludes the writers while
+it works out what is still needed. It also leaves a mark: a writer may hold turns that began
+before it, and `settle` applies the erasure to those as they are committed.
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import zstandard
+from sqlalchemy import Connection, delete, select, update
+
+from proxy.lineage import link_key
+from proxy.store import packing
+from proxy.store.log import execute_many
+from proxy.store.reader import parents_first
+from proxy.store.records import Turn
+from proxy.store.schema import TABLES
+
+_TEXT_LOCK = 0x6E6C7478
+_MARK_SECONDS = 7 * 86400  # far longer than a reply can take
+_SLACK_SECONDS = 10  # for the erasure to commit, and for clocks that differ
+_MARK = """
+    INSERT INTO erasures (key, erased_at, forgotten_at) VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET erased_at = excluded.erased_at,
+    forgotten_at = coalesce(excluded.forgotten_at, erasures.forgotten_at)"""
+# An upstream's error can quote the request.
+_BLANK_TURN = """
+    UPDATE turns SET manifest = NULL, error = substr(error, 1, 0) WHERE session_id = ? AND id = ?"""
+_BLANK_COMMANDS = """
+    UPDATE tool_calls SET command = '' WHERE session_id = ? AND turn_id = ? AND command <> ''"""
+_DROP_USE = "DELETE FROM content_uses WHERE hash = ? AND session_id = ?"
+_DROP_IF_UNUSED = """
+    DELETE FROM contents
+    WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM content_uses WHERE hash = contents.hash)"""
+
+
+def exclude_erasures(connection: Connection) -> None:
+    """For a transaction that writes text. In SQLite, its first write does the same."""
+    if connection.dialect.name != "sqlite":
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock_shared({_TEXT_LOCK})")
+
+
+def exclude_writers(connection: Connection) -> None:
+    """The first statement of a transaction that erases."""
+    if connection.dialect.name == "sqlite":
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+    else:
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({_TEXT_LOCK})")
+
+
+def erase_sessions(connection: Connection, ids: Sequence[str]) -> None:
+    uses = TABLES["content_uses"].c
+    used = set(connection.scalars(select(uses.hash).where(uses.session_id.in_(ids))))
+    for table in TABLES.values():
+        if "session_id" in table.c:
+            connection.execute(delete(table).where(table.c.session_id.in_(ids)))
+    execute_many(connection, _DROP_IF_UNUSED, ((digest,) for digest in used))
+    _mark(connection, ids, forgotten=True)
+
+
+def erase_text(connection: Connection, session_id: str, before: float) -> int:
+    """Drop the text of the session's turns that began `before`. Returns how many there were."""
+    turns = TABLES["turns"].c
+    old = select(turns.id).where(turns.started_at < before, turns.manifest.is_not(None))
+    doomed = set(connection.scalars(old.where(turns.session_id == session_id)))
+    _drop_text(connection, session_id, doomed)
+    _mark(connection, [session_id], forgotten=False)
+    return len(doomed)
+
+
+def settle(connection: Connection, written: Iterable[Turn]) -> None:
+    """Apply to turns just written any erasure that came while they were on their way."""
+    by_key = defaultdict(list)
+    for turn in written:
+        by_key[_mark_key(turn.session_id)].append(turn)
+    if not by_key:
+        return
+    # Usually no row matches, and this runs for every batch, so it skips SQLAlchemy's compiler.
+    slot = "?" if connection.dialect.name == "sqlite" else "%s"
+    sql = f"SELECT * FROM erasures WHERE key IN ({', '.join([slot] * len(by_key))})"
+    for key, erased_at, forgotten_at in connection.exec_driver_sql(sql, tuple(by_key)).all():
+        overtaken = [turn for turn in by_key[key] if turn.started_at < erased_at + _SLACK_SECONDS]
+        if not overtaken:
+            continue
+        if connection.dialect.name != "sqlite":
+            exclude_writers(connection)
+        session_id = overtaken[0].session_id
+        forgotten = {turn.id for turn in overtaken if turn.started_at <= (forgotten_at or 0)}
+        _drop_text(connection, session_id, forgotten)
+        for table in TABLES.values() if forgotten else ():
+            column = table.c.get("id" if table.name == "turns" else "turn_id")
+            if column is not None:
+                own = (table.c.session_id == session_id) & column.in_(forgotten)
+                connection.execute(delete(table).where(own))
+
+
+def _drop_text(connection: Connection, session_id: str, doomed: Collection[int]) -> None:
+    """Later turns are made to stand alone. One whose parent is already gone loses its text too."""
+    turns, prompts = TABLES["turns"], TABLES["prompts"].c
+    query = select(turns.c.id, turns.c.manifest).where(turns.c.session_id == session_id)
+    manifests = {
+        turn_id: packing.decode_manifest(zstandard.decompress(data))
+        for turn_id, data in connection.execute(query)
+        if data
+    }
+    parts = _expand(manifests)
+    kept = parts.keys() - set(doomed)
+    needed = {digest for turn_id in kept for digest in parts[turn_id]}
+    typed = select(prompts.turn_id, prompts.content).where(prompts.session_id == session_id)
+    needed.update(digest for turn_id, digest in connection.execute(typed) if turn_id in kept)
+    uses = TABLES["content_uses"].c
+    used = set(connection.scalars(select(uses.hash).where(uses.session_id == session_id)))
+
+    for turn_id in kept:
+        manifest = manifests[turn_id]
+        if manifest.parent_id is not None and manifest.parent_id not in kept:
+            alone = packing.Manifest(None, list(parts[turn_id]), manifest.reply)
+            data = zstandard.compress(packing.encode_manifest(alone))
+            connection.execute(update(turns).where(turns.c.id == turn_id).values(manifest=data))
+    dropped = [(session_id, turn_id) for turn_id in manifests.keys() - kept]
+    execute_many(connection, _BLANK_TURN, dropped)
+    execute_many(connection, _BLANK_COMMANDS, dropped)
+    execute_many(connection, _DROP_USE, ((digest, session_id) for digest in used - needed))
+    execute_many(connection, _DROP_IF_UNUSED, ((digest,) for digest in used - needed))
+
+
+def _expand(manifests: dict[int, packing.Manifest]) -> dict[int, list[bytes]]:
+    """The hashes of each turn that can still be rebuilt."""
+    parts: dict[int, list[bytes]] = {}
+    for turn_id in parents_first(manifests):
+        parent_id = manifests[turn_id].parent_id
+        inherited = [] if parent_id is None else parts[parent_id]
+        parts[turn_id] = packing.expand(inherited, manifests[turn_id].parts)
+    return parts
+
+
+def _mark(connection: Connection, ids: Sequence[str], *, forgotten: bool) -> None:
+    now = time.time()
+    rows = ((_mark_key(session_id), now, now if forgotten else None) for session_id in ids)
+    execute_many(connection, _MARK, rows)
+
+
+def drop_stale_marks(connection: Connection) -> None:
+    marks = TABLES["erasures"]
+    connection.execute(delete(marks).where(marks.c.erased_at < time.time() - _MARK_SECONDS))
+
+
+def _mark_key(session_id: str) -> bytes:
+    return link_key(None, "erased", session_id)
