@@ -1,0 +1,54 @@
+"""Issues and revokes client keys. Only their hashes are stored."""
+
+import secrets
+import time
+
+from msgspec import structs
+from sqlalchemy import select, update
+
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+from proxy.store.records import ClientKey, key_hash
+from proxy.store.schema import TABLES
+
+KEY_PREFIX = "nl-"
+_ID_CHARS = 12
+
+
+def key_id(key: ClientKey) -> str:
+    """A name for the key that is safe to show."""
+    return key.hash[:_ID_CHARS]
+
+
+def add_key(
+    log: Log, user: str, *, opt_out: bool = False, pinned_arm: str | None = None
+) -> tuple[str, ClientKey]:
+    """The key itself, which cannot be had again, and its record."""
+    secret = KEY_PREFIX + secrets.token_urlsafe(32)
+    key = ClientKey(key_hash(secret), user, opt_out, pinned_arm, time.time(), None)
+    with log.transaction() as connection:
+        connection.execute(TABLES["client_keys"].insert().values(structs.asdict(key)))
+    return secret, key
+
+
+def read_keys(log: Log) -> list[ClientKey]:
+    table = TABLES["client_keys"]
+    with log.transaction() as connection:
+        rows = connection.execute(select(table).order_by(table.c.created_at))
+        return [ClientKey(*row) for row in rows]
+
+
+def revoke_keys(log: Log, name: str) -> list[ClientKey]:
+    """Revoke the key that is `name` or has it as its id, else all the keys of that user."""
+    keys = read_keys(log)
+    found = [key for key in keys if name == key_id(key) or key_hash(name) == key.hash]
+    found = found or [key for key in keys if name and name == key.user_name]
+    if not found:
+        # The name is not repeated, since it may be a key.
+        raise NetliftError("no key has this id or user; `netlift keys list` shows them")
+    active = [key for key in found if key.revoked_at is None]
+    table = TABLES["client_keys"]
+    with log.transaction() as connection:
+        chosen = table.c.hash.in_([key.hash for key in active])
+        connection.execute(update(table).where(chosen).values(revoked_at=time.time()))
+    return active
