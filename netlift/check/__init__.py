@@ -6,12 +6,13 @@ import aiohttp
 
 from netlift.check.database import check_database
 from netlift.check.finding import Finding
-from netlift.check.probe import judge_refusal, judge_stream, probe_request
+from netlift.check.probe import client_headers, judge_refusal, judge_stream, probe_request
 from netlift.check.windows import judge_window, served_window
 from proxy.config import Api, Arm, Config, Experiment, Upstream
 from proxy.errors import NetliftError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.translate import Translator
+from proxy.server.upstream import Upstreams
+from proxy.shaping import shape
 
 _CLIENT_APIS: dict[str, Api] = {
     "codex": "responses",
@@ -37,19 +38,18 @@ async def check(config: Config, client: str | None) -> list[tuple[str, Finding]]
             config.upstreams[name].api_key()
         except NetliftError as error:
             findings.append((f"upstreams.{name}", Finding("broken", str(error))))
-    server = config.server
-    translator = Translator(server.connect_timeout.total_seconds(), _PATIENCE_SECONDS)
+    upstreams = Upstreams(config.server)
     try:
         results = await asyncio.gather(
-            *(_check_arm(config, *pair, client, translator) for pair in arms.values())
+            *(_check_arm(config, *pair, client, upstreams) for pair in arms.values())
         )
     finally:
-        await translator.close()
+        await upstreams.close()
     return findings + [(name, f) for name, found in zip(arms, results, strict=True) for f in found]
 
 
 async def _check_arm(
-    config: Config, experiment: Experiment, arm: Arm, client: str | None, translator: Translator
+    config: Config, experiment: Experiment, arm: Arm, client: str | None, upstreams: Upstreams
 ) -> list[Finding]:
     upstream = config.upstreams[arm.upstream]
     if upstream.forward_credentials:
@@ -59,7 +59,7 @@ async def _check_arm(
     try:
         key = upstream.api_key()
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            status, data = await _send(api, arm, upstream, translator)
+            status, data = await _send(api, arm, upstream, upstreams)
     except NetliftError as error:
         return [Finding("broken", str(error))]
     except (aiohttp.ClientError, TimeoutError) as error:
@@ -70,25 +70,13 @@ async def _check_arm(
         data = data.replace(key.encode(), b"[key]")
     if status != 200:
         return [judge_refusal(status, data, arm, upstream)]
-    served = await served_window(upstream, arm.model)
+    served = await served_window(upstreams, upstream, arm.model)
     return judge_stream(api, data, arm) + judge_window(experiment, arm, upstream, served, client)
 
 
-async def _send(
-    api: Api, arm: Arm, upstream: Upstream, translator: Translator
-) -> tuple[int, bytes]:
-    body = probe_request(api, arm.model)
-    body = {arm.rename.get(k, k): v for k, v in body.items() if k not in arm.drop} | arm.set
-    key = upstream.api_key()
-    if not upstream.speaks(api):
-        async with await translator.post(api, wire.encode(body), {}, upstream, key) as response:
-            return response.status, await response.read()
-    headers = {"authorization": f"Bearer {key}"} if key else {}
-    if api == "messages":
-        headers |= {"anthropic-version": "2023-06-01"} | ({"x-api-key": key} if key else {})
-    if api == "chat" and upstream.stream_usage:
-        body["stream_options"] = {"include_usage": True}
-    url = f"{upstream.base_url}{PROTOCOLS[api].path}"
-    async with aiohttp.ClientSession(headers=headers, trust_env=True) as session:
-        response = await session.post(url, json=body, allow_redirects=False)
+async def _send(api: Api, arm: Arm, upstream: Upstream, upstreams: Upstreams) -> tuple[int, bytes]:
+    probe = probe_request(api, arm.model)
+    request = PROTOCOLS[api].read_request(probe)
+    body = shape(wire.encode(probe), request, arm.model, upstream, [arm]).body
+    async with await upstreams.post_turn(upstream, api, body, client_headers(api)) as response:
         return response.status, await response.read()

@@ -11,6 +11,10 @@ _SCHEMA = {"type": "object", "properties": {"status": {"type": "string"}}, "requ
 _QUOTED_CHARACTERS = 300
 
 
+def client_headers(api: Api) -> dict[str, str]:
+    return {"anthropic-version": "2023-06-01"} if api == "messages" else {}
+
+
 def probe_request(api: Api, model: str) -> Json:
     """The call is asked for but not forced: agents rely on the server noticing calls itself."""
     said = [{"role": "user", "content": f'Call {_TOOL} with the status "ready". Say nothing else.'}]

@@ -1,12 +1,16 @@
 """An arm's context window, against what clients assume."""
 
+import asyncio
+
 import aiohttp
 
 from analysis.cost import context_window
 from netlift.check.finding import Finding
+from netlift.check.probe import client_headers
 from proxy.clients import CLIENTS, expected_context_window
 from proxy.config import Arm, Experiment, Upstream
 from proxy.protocols.wire import as_integer, as_object, as_objects, decode_object
+from proxy.server.upstream import Upstreams
 
 # As vLLM, OpenRouter, Groq, Mistral and Anthropic name it.
 _FIELDS = (
@@ -15,20 +19,19 @@ _FIELDS = (
 )
 
 
-async def served_window(upstream: Upstream, model: str) -> int | None:
+async def served_window(upstreams: Upstreams, upstream: Upstream, model: str) -> int | None:
     """What the upstream's list of models says, if it has one."""
     if upstream.provider:
         return None
-    key = upstream.api_key()
-    headers = {"authorization": f"Bearer {key}"} if key else {}
-    if key and "messages" in upstream.apis:
-        headers |= {"x-api-key": key, "anthropic-version": "2023-06-01"}
+    api = upstream.apis[0]
     try:
-        async with aiohttp.ClientSession(
-            headers=headers, timeout=aiohttp.ClientTimeout(10), trust_env=True
-        ) as session:
-            response = await session.get(f"{upstream.base_url}/models", allow_redirects=False)
-            listing = as_object(decode_object(await response.read()))
+        async with (
+            asyncio.timeout(10),
+            await upstreams.send(
+                upstream, api, "GET", "/models", b"", client_headers(api)
+            ) as reply,
+        ):
+            listing = as_object(decode_object(await reply.read()))
     except (aiohttp.ClientError, TimeoutError):
         return None
     entries = [entry for entry in as_objects(listing.get("data")) if entry.get("id") == model]

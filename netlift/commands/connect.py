@@ -8,8 +8,8 @@ from proxy.clients import CLIENTS, known_client
 from proxy.clients.settings import Connection
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
+from proxy.store.keys import read_keys
 from proxy.store.log import Log, LogUnavailable
-from proxy.store.schema import TABLES
 
 _KEY = "YOUR_NETLIFT_KEY"
 
@@ -48,8 +48,8 @@ def command(
 
 def _has_keys(config: Config) -> bool:
     try:
-        with Log(config.storage.url) as log, log.transaction() as connection:
-            return bool(connection.execute(TABLES["client_keys"].select().limit(1)).first())
+        with Log(config.storage.url) as log:
+            return bool(read_keys(log))
     except LogUnavailable:
         raise
     except NetliftError:

@@ -2,14 +2,13 @@
 
 from proxy.clients.caller import Caller, identify
 from proxy.clients.client import Client
-from proxy.clients.human import after_summary, human_parts, human_text
+from proxy.clients.human import human_parts, human_text
 from proxy.clients.known import CLIENTS, expected_context_window, known_client
 
 __all__ = [
     "CLIENTS",
     "Caller",
     "Client",
-    "after_summary",
     "expected_context_window",
     "human_parts",
     "human_text",

@@ -33,15 +33,6 @@ def human_parts(client: str | None, message: Message) -> list[str]:
     return list(filter(None, typed))
 
 
-def after_summary(client: str | None, messages: Sequence[Message]) -> int:
-    """Where new messages can begin. Codex repeats old prompts above a compaction's summary."""
-    summary = known_client(client).summary
-    for index in reversed(range(len(messages))):
-        if messages[index].role == "user" and any(map(summary.match, messages[index].parts)):
-            return index
-    return 0
-
-
 def _typed_parts(client: Client, parts: Sequence[str]) -> Iterator[str]:
     remaining = (part.lstrip() for part in parts)
     for text in remaining:

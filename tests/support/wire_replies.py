@@ -1,13 +1,11 @@
-"""One reply in each API, spelled out as servers send it, and a server that plays any bytes.
+"""One reply in each API, spelled out as servers send it.
 
 The reply thinks "Hm.", says "Reading." and calls `read` on the paths a and b.
 """
 
 import json
-import select
-import threading
-from dataclasses import dataclass, field
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.upstream import Raw, sse
 
 ARGUMENTS = {path: json.dumps({"path": path}) for path in "ab"}
 CHAT_USAGE = {
@@ -117,65 +115,13 @@ def responses_reply(stream):
 REPLIES = {"chat": chat_reply, "responses": responses_reply, "messages": messages_reply}
 
 
-@dataclass
-class Play:
-    """A list is a stream, in which a number is a pause. Anything else is one JSON body."""
-
-    reply: object
-    status: int = 200
-    headers: dict = field(default_factory=dict)
-    hung_up: threading.Event = field(default_factory=threading.Event)
+def played(reply, status=200, **headers):
+    """A list is a stream of events, and of whatever else `Raw` takes. Others are one JSON body."""
+    headers = {name.replace("_", "-"): value for name, value in headers.items()}
+    if isinstance(reply, list) and status == 200:
+        return Raw([sse(e) if isinstance(e, str | dict) else e for e in reply], status, headers)
+    return Raw(json.dumps(reply).encode(), status, headers)
 
 
-class Player(ThreadingHTTPServer):
-    """Answers with what `play` queued, else with the usual reply of the route called."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.queue, self.bodies, self.headers, self.models = [], [], [], []
-        threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
-
-    def __exit__(self, *details):
-        self.shutdown()
-        self.server_close()
-
-    def play(self, reply, status=200, **headers):
-        self.queue.append(play := Play(reply, status, headers))
-        return play
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self._answer(Play({"data": self.server.models}))
-
-    def do_POST(self):
-        server = self.server
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        server.bodies.append(body)
-        server.headers.append(self.headers)
-        usual = REPLIES[self.path.split("/")[2]](body.get("stream"))
-        self._answer(server.queue.pop(0) if server.queue else Play(usual))
-
-    def _answer(self, play):
-        streamed = isinstance(play.reply, list) and play.status == 200
-        self.send_response(play.status)
-        self.send_header("content-type", "text/event-stream" if streamed else "application/json")
-        for name, value in play.headers.items():
-            self.send_header(name.replace("_", "-"), value)
-        self.end_headers()
-        if not streamed:
-            self.wfile.write(json.dumps(play.reply).encode())
-            return
-        for event in play.reply:
-            if isinstance(event, str):
-                self.wfile.write(f"data: {event}\n\n".encode())
-            elif isinstance(event, dict):
-                name = f"event: {event['type']}\n" if "type" in event else ""
-                self.wfile.write(f"{name}data: {json.dumps(event)}\n\n".encode())
-            elif select.select([self.connection], [], [], event)[0]:
-                play.hung_up.set()
-                return
-
-    def log_message(self, *details):
-        pass
+def usual(seen):
+    return played(REPLIES[seen.request.api](seen.request.stream))

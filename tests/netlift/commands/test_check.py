@@ -7,7 +7,7 @@ from netlift.cli import main
 from proxy.config import load_config
 from proxy.epochs import configured_epoch
 from proxy.store.log import Log
-from tests.support.wire_replies import CHAT_USAGE, Player, chat_call, chat_chunk
+from tests.support.wire_replies import CHAT_USAGE, chat_call, chat_chunk, played
 
 KEY = "dummy-key-123"
 CONFIG = """
@@ -33,18 +33,12 @@ def answer(arguments='{"status": "ready"}', usage=CHAT_USAGE):
 
 
 @pytest.fixture
-def upstream():
-    with Player() as server:
-        server.models = [{"id": "big", "max_model_len": 2_000_000}]
-        yield server
-
-
-@pytest.fixture
 def check(upstream, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("LOCAL_KEY", KEY)
 
-    def check(*arguments, more="", url=upstream.url, model="big"):
+    def check(*arguments, more="", url=upstream.url, model="big", window=2_000_000):
+        upstream.script = lambda _: played({"data": [{"id": "big", "max_model_len": window}]})
         (tmp_path / "netlift.toml").write_text(CONFIG.format(url=url, more=more, model=model))
         result = CliRunner().invoke(main, ["check", *arguments], catch_exceptions=False)
         assert KEY not in result.output
@@ -54,12 +48,13 @@ def check(upstream, tmp_path, monkeypatch):
 
 
 def test_a_healthy_arm_is_called_once_with_its_rules(check, upstream, tmp_path):
-    upstream.play(answer())
-    result = check(more="set = { top_k = 5 }")
+    upstream.queue(played(answer()))
+    result = check(more='set = { "extra.top_k" = 5 }\nsystem_prompt = "Be brief"')
     assert [line.split()[0] for line in result.stdout.splitlines()] == ["ok"] * 3
-    (sent,) = upstream.bodies
-    assert (result.exit_code, sent["model"], sent["stream"], sent["top_k"]) == (0, "big", True, 5)
-    assert upstream.headers[0]["authorization"] == f"Bearer {KEY}"
+    (sent,) = [seen.body for seen in upstream.seen if seen.method == "POST"]
+    assert (result.exit_code, sent["model"], sent["stream"]) == (0, "big", True)
+    assert (sent["extra"], sent["messages"][0]["content"]) == ({"top_k": 5}, "Be brief")
+    assert upstream.seen[0].headers["authorization"] == f"Bearer {KEY}"
     assert [path.name for path in tmp_path.iterdir()] == ["netlift.toml"]
 
 
@@ -77,7 +72,7 @@ def test_a_healthy_arm_is_called_once_with_its_rules(check, upstream, tmp_path):
     ],
 )
 def test_a_broken_arm_is_explained(check, upstream, reply, status, advice):
-    upstream.play(reply, status)
+    upstream.queue(played(reply, status))
     result = check()
     assert result.exit_code == 1
     assert "broken  coder/v1: " in result.stdout
@@ -94,12 +89,12 @@ def test_a_server_that_is_down(check):
 def test_a_missing_key(check, upstream, monkeypatch):
     monkeypatch.delenv("LOCAL_KEY")
     result = check()
-    assert (result.exit_code, upstream.bodies) == (1, [])
+    assert (result.exit_code, upstream.seen) == (1, [])
     assert "LOCAL_KEY is not set" in result.stdout
 
 
 def test_unknowns_are_only_warnings(check, upstream):
-    upstream.play(answer(usage=None))
+    upstream.queue(played(answer(usage=None)))
     result = check(model="unlisted")
     assert result.exit_code == 0
     assert "cost will be unknown" in result.stdout
@@ -116,14 +111,13 @@ def test_unknowns_are_only_warnings(check, upstream):
     ],
 )
 def test_a_small_context_window(check, upstream, arguments, more, exit_code, words):
-    upstream.models[0]["max_model_len"] = 32768
-    upstream.play(answer())
-    result = check(*arguments, more=more)
+    upstream.queue(played(answer()))
+    result = check(*arguments, more=more, window=32768)
     assert (result.exit_code, words in result.stdout) == (exit_code, True), result.stdout
 
 
 def test_a_clients_api_is_translated_and_the_table_gives_the_window(check, upstream):
-    upstream.play(answer())
+    upstream.queue(played(answer()))
     result = check("--client", "claude-code", model="gpt-4o")
     assert "ok      coder/v1: streams a tool call" in result.stdout
     assert "128,000 tokens is smaller than expected by claude-code" in result.stdout
@@ -131,7 +125,7 @@ def test_a_clients_api_is_translated_and_the_table_gives_the_window(check, upstr
 
 def test_another_file_in_the_databases_place(check, upstream, tmp_path):
     (tmp_path / "netlift.db").write_text("notes " * 100)
-    upstream.play(answer())
+    upstream.queue(played(answer()))
     result = check()
     assert (result.exit_code, "broken  storage: " in result.stdout) == (1, True)
     assert (tmp_path / "netlift.db").read_text() == "notes " * 100

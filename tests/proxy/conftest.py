@@ -1,0 +1,24 @@
+import pytest
+
+from tests.support.pairs import three_upstreams
+from tests.support.upstream import Upstream
+
+
+@pytest.fixture(scope="module")
+def shared_upstream():
+    with Upstream() as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def gateway(shared_upstream, tmp_path_factory):
+    """One for a module, since its translator is slow to start."""
+    with three_upstreams(tmp_path_factory.mktemp("gateway"), shared_upstream) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def scripted(shared_upstream):
+    """The upstream behind `gateway`."""
+    shared_upstream.seen.clear()
+    return shared_upstream
