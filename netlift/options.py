@@ -69,7 +69,7 @@ def _exit_with_stdin(context: click.Context, option: click.Parameter, wanted: bo
         threading.Thread(target=watch, daemon=True).start()
 
 
-# For the children of `netlift serve`, which must not outlive it.
+# For a command that another one starts, and that must not outlive it.
 child_option = click.option(
     "--until-stdin-closes", is_flag=True, hidden=True, expose_value=False, callback=_exit_with_stdin
 )

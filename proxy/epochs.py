@@ -59,7 +59,7 @@ def configured_epoch(config: Config, name: str, latest: Epoch | None) -> Epoch:
     earlier = latest.factors if latest else {}
     place = f"experiments.{name}.arms"
     arms = _allocate(place, experiment.control, experiment.arms, latest.arms if latest else None)
-    if latest and arms.weights != latest.arms.weights:
+    if latest and (arms.weights != latest.arms.weights or not experiment.adaptive):
         # Adaptive shares were worked out for other arms or weights.
         overrides = structs.replace(overrides, weights={})
     arms = _override(name, arms, overrides)

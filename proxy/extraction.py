@@ -61,7 +61,8 @@ def extract(
         for result in tools.read_results(turn.client, arrived, asked, patterns):
             found.results[key("result", result.call_id)] = result, issued_by
         for message in arrived if turn.kind == "main" else ():
-            if message.role == "user" and (text := clients.human_text(turn.client, message)):
+            # After a failed turn, some clients add the next prompt to the unanswered message.
+            for text in clients.human_parts(turn.client, message) if message.role == "user" else ():
                 found.prompts[key("prompt", text)] = text
     return found
 

@@ -77,6 +77,8 @@ def session_routes(
     gone = upstream_of(epoch, own) not in config.upstreams
     first = epoch.refuge if gone or own in epoch.overrides.evacuated else own
     fallback = epoch.arms.definitions[first].get("fallback")
+    if fallback in epoch.overrides.evacuated:
+        fallback = None
     arms = [
         arm for arm in (first, fallback) if arm and upstream_of(epoch, arm) in config.upstreams
     ] or [first]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from netlift.options import config_option
+from netlift.options import child_option, config_option
 from proxy.config import load_config
 from proxy.server import run
 from proxy.server.workers import LOG_FORMAT, supervise
@@ -23,6 +23,7 @@ from proxy.server.workers import LOG_FORMAT, supervise
     help="Serving processes, to use more cores.",
 )
 @click.option("--monitor", is_flag=True, help="Also run `netlift monitor`, as a child process.")
+@child_option
 def command(config_path: Path, workers: int, monitor: bool) -> None:
     """Run the proxy. The config reloads when its file changes, and on SIGHUP."""
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
@@ -34,7 +35,7 @@ def command(config_path: Path, workers: int, monitor: bool) -> None:
         logging.info("listening on %s/v1", run.address(listener, config.server))
 
     with ExitStack() as children:
-        if monitor or config.monitor.enabled:
+        if monitor or config.needs_monitor:
             children.enter_context(_child("monitor", config_path))
         if config.storage.retention:
             children.enter_context(_child("prune", config_path, "--watch"))

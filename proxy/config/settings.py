@@ -77,6 +77,13 @@ class Config(BaseSettings):
                 )
         return self
 
+    @property
+    def needs_monitor(self) -> bool:
+        return self.monitor.enabled or any(
+            experiment.adaptive or any(arm.spending_cap for arm in experiment.arms.values())
+            for experiment in self.experiments.values()
+        )
+
     def claimant(self, model: str) -> str | None:
         """The experiment that claims a model: by exact name, else by the first glob that fits."""
         for name, experiment in self.experiments.items():

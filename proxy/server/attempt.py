@@ -15,7 +15,7 @@ from proxy.server import relay
 from proxy.server.deadline import Deadline
 from proxy.server.gateway import Gateway
 from proxy.server.relay import ClientGone, StreamRelay, UpstreamFailure
-from proxy.server.sessions import Place, state_key
+from proxy.server.sessions import Place, owned_key, state_key
 from proxy.shaping import Shaped, shape
 from proxy.store.recorder import Exchange
 from proxy.store.records import Link, Turn
@@ -215,6 +215,8 @@ class Attempt:
         for state_id in filter(None, (*reply.state_ids, named)):
             key = state_key(turn.user_name, state_id)
             links[key] = Link(key, turn.id, turn.session_id, turn.upstream, self._shown_model)
+            if self._gateway.keys:
+                links[owned_key(state_id)] = Link(owned_key(state_id), turn.id, turn.session_id)
         if fresh := [link for key, link in links.items() if key not in self._linked] + extra:
             self._linked.update(links)
             await self._gateway.directory.link(fresh)

@@ -122,6 +122,11 @@ class Gateway:
         old, new = self.config.server, config.server
         changed = [f"server.{k}" for k in _FIXED_AT_START if getattr(old, k) != getattr(new, k)]
         changed += ["storage.url"] * (config.storage.url != self.config.storage.url)
+        # The child process that acts on each is started only if the config calls for it.
+        if config.storage.retention and not self.config.storage.retention:
+            changed.append("storage.retention")
+        if config.needs_monitor and not self.config.needs_monitor:
+            changed.append("monitor.enabled, adaptive or spending_cap")
         if changed:
             raise NetliftError(f"a change of {', '.join(changed)} needs a restart")
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from multidict import CIMultiDict
 
 from proxy.config import Api, Upstream
-
-KEY_PREFIX = "nl-"
+from proxy.store.keys import KEY_PREFIX
 
 _ONE_HOP = frozenset(
     {

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from proxy import lineage
 from proxy.clients import Caller
+from proxy.errors import RequestError
 from proxy.extraction import after_last_reply
 from proxy.lineage import Probe, link_key
 from proxy.server.access import Visitor
@@ -42,6 +43,11 @@ def name_key(user: str | None, name: str) -> bytes:
 
 def state_key(user: str | None, state_id: str) -> bytes:
     return link_key(user, "state", state_id)
+
+
+def owned_key(state_id: str) -> bytes:
+    """Says that some key's owner holds this state, and not who."""
+    return link_key(None, "owned", state_id)
 
 
 def new_session_id() -> str:
@@ -104,6 +110,13 @@ class Sessions:
             place.retry_key = retries[0]
         place.names = [key for key in names if not _leads_to(known, key, place.session_id)]
         return place
+
+    async def refuse_foreign_state(self, visitor: Visitor, request: Request) -> None:
+        """The upstream's key is shared, so it would continue anyone's response for anyone."""
+        pairs = [(state_key(visitor.user, s), owned_key(s)) for s in request.state_ids]
+        known = await self._directory.look_up([key for pair in pairs for key in pair])
+        if any(owned in known.links and own not in known.links for own, owned in pairs):
+            raise RequestError(404, "not_found", "No response or conversation of yours has this id")
 
     def note_failure(self, retry: Link) -> None:
         self._failed[retry.key] = [*self._failed.get(retry.key, ()), retry]

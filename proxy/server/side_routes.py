@@ -17,7 +17,7 @@ from proxy.server.bodies import read_body
 from proxy.server.deadline import Deadline
 from proxy.server.gateway import Gateway
 from proxy.server.relay import ClientGone, StreamRelay, UpstreamFailure
-from proxy.server.sessions import new_session_id, state_key
+from proxy.server.sessions import new_session_id, owned_key, state_key
 from proxy.server.turns import plan
 from proxy.shaping import shape
 from proxy.store.records import Link, new_turn_id
@@ -76,14 +76,19 @@ async def create_conversation(
     body = await read_body(http, config.server)
     response = await forward(gateway, http, upstream, "responses", body)
     if conversation := wire.as_text(_json_body(response).get("id")):
-        key = state_key(visitor.user, conversation)
-        await gateway.directory.link([Link(key, new_turn_id(), new_session_id(), upstream)])
+        keys = (state_key(visitor.user, conversation), owned_key(conversation))
+        place = (new_turn_id(), new_session_id(), upstream)
+        await gateway.directory.link([Link(key, *place) for key in keys])
     return response
 
 
 async def pass_through(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
-    if {".", ".."} & set(unquote(http.path).replace("\\", "/").split("/")):
+    segments = [part for part in unquote(http.path).replace("\\", "/").lower().split("/") if part]
+    if {".", ".."} & set(segments):
         raise RequestError(404, "not_found", "A path may not hold dot segments")
+    # Stored completions, or another spelling of a response's path, would show anyone's to anyone.
+    if gateway.keys and {"chat", "responses", "conversations"} & set(segments[1:2]):
+        raise RequestError(404, "not_found", "No response or conversation of yours has this id")
     upstream = _default_upstream(gateway)
     body = await read_body(http, gateway.config.server)
     api: Api = "messages" if "anthropic-version" in http.headers else "chat"

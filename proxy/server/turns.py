@@ -67,6 +67,8 @@ async def plan(
     caller = clients.identify({name.lower(): v for name, v in http.headers.items()}, request)
     if subroute or request.compacts:
         caller = structs.replace(caller, kind="compaction")
+    if gateway.keys and request.state_ids:
+        await gateway.sessions.refuse_foreign_state(visitor, request)
     place = await gateway.sessions.find(visitor, caller, request, raw)
     label = visitor.session_name or next(iter(caller.session_ids[-1:]), None)
     turn = Turn(

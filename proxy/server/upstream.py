@@ -1,6 +1,8 @@
 """Calls upstreams: directly, or through the translator."""
 
 from collections.abc import Mapping
+from functools import lru_cache
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from yarl import URL
@@ -10,6 +12,7 @@ from proxy.config.serving import Server
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS
 from proxy.server import headers as header_rules
+from proxy.server.access import is_loopback
 from proxy.translate import Translator
 
 # Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
@@ -67,10 +70,24 @@ class Upstreams:
         # curl -d calls JSON a form.
         if body[:1] == b"{" and "json" not in outgoing.get("Content-Type", ""):
             outgoing["Content-Type"] = "application/json"
+        base, company_proxy = _address(upstream.base_url)
         return await self._http.request(
             method,
-            URL(str(URL(upstream.base_url)).rstrip("/") + path, encoded=True),
+            URL(base + path, encoded=True),
+            proxy=company_proxy,
             data=aiohttp.BytesPayload(body) if body else None,
             headers=outgoing,
             allow_redirects=False,
         )
+
+
+@lru_cache(maxsize=256)
+def _address(base_url: str) -> tuple[str, str | None]:
+    """The encoded URL, and the proxy that HTTPS_PROXY and NO_PROXY put before it.
+
+    aiohttp's trust_env would take a trip to a thread for each request, and add logins from .netrc.
+    """
+    url = URL(base_url)
+    host = url.host or ""
+    direct = is_loopback(host) or proxy_bypass(host)
+    return str(url).rstrip("/"), None if direct else getproxies().get(url.scheme)

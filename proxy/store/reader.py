@@ -109,7 +109,8 @@ def _read_batch(connection: Connection, ids: list[str]) -> list[Session]:
             logged_turn.results.append(LoggedResult(result, row.issued_by))
     prompts = [row for row in rows("prompts", "turn_id", "position") if row.turn_id in turns]
     for turn_id, texts in _typed_texts(connection, prompts).items():
-        turns[turn_id].human_text = "\n\n".join(texts).strip()
+        # A newer turn may keep the same words in the log, but not as this turn's.
+        turns[turn_id].human_text = "\n".join(texts).strip() if turns[turn_id].manifest else ""
     return list(sessions.values())
 
 
@@ -161,7 +162,7 @@ def read_bodies(log: Log, session: Session) -> dict[int, Bodies]:
         contents = _read_contents(connection, needed)
     hashes: dict[int | None, list[bytes]] = {None: []}
     bodies = {}
-    for turn_id in _parents_first(manifests):
+    for turn_id in parents_first(manifests):
         manifest = manifests[turn_id]
         hashes[turn_id] = packing.expand(hashes[manifest.parent_id], manifest.parts)
         if all(digest in contents for digest in hashes[turn_id]):
@@ -172,7 +173,7 @@ def read_bodies(log: Log, session: Session) -> dict[int, Bodies]:
     return dict(sorted(bodies.items()))
 
 
-def _parents_first(manifests: dict[int, packing.Manifest]) -> list[int]:
+def parents_first(manifests: dict[int, packing.Manifest]) -> list[int]:
     """A parent finished before its child, but may have started after it."""
     children = defaultdict(list)
     for turn_id, manifest in manifests.items():

@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import zstandard
@@ -16,7 +17,7 @@ from proxy.extraction import Extract
 from proxy.lineage import canonical_json
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, wire
-from proxy.store import packing
+from proxy.store import erasure, packing
 from proxy.store.log import Log, LogUnavailable, execute_many, insert_sql
 from proxy.store.records import Turn
 from proxy.store.schema import TABLES
@@ -48,7 +49,7 @@ class Recorder:
         self.masker = masker
         self.patterns = patterns
         self.pending_bytes = 0
-        self._pending_ids: set[int] = set()
+        self._pending: dict[int, Turn] = {}
         self._failing = False
         self._statements: dict[str, list[Sequence[Any]]] = defaultdict(list)
         self._pending_contents: set[tuple[str, bytes]] = set()
@@ -61,7 +62,7 @@ class Recorder:
 
     @property
     def pending_turns(self) -> int:
-        return len(self._pending_ids)
+        return len(self._pending)
 
     def add(self, exchange: Exchange) -> Extract:
         turn = exchange.turn
@@ -69,7 +70,7 @@ class Recorder:
         manifest = self._pack(exchange)
         turn.error = turn.error and self.masker.mask_text(turn.error)[:_MAX_ERROR_CHARS]
         self._insert("turns", *structs.astuple(turn), manifest)
-        self._pending_ids.add(turn.id)
+        self._pending[turn.id] = turn
         return found
 
     def add_extract(self, exchange: Exchange) -> Extract:
@@ -110,14 +111,19 @@ class Recorder:
             self.clear()
 
     def write(self, connection: Connection) -> None:
+        erasure.exclude_erasures(connection)
         # Updates come after the inserts of the rows that they change.
-        for sql in sorted(self._statements):
-            execute_many(connection, sql, self._statements[sql])
+        for sql, rows in sorted(self._statements.items()):
+            if sql.startswith("INSERT"):
+                # Replicas that store the same contents in different orders would deadlock.
+                rows.sort(key=itemgetter(0))
+            execute_many(connection, sql, rows)
+        erasure.settle(connection, self._pending.values())
 
     def clear(self) -> None:
         self._statements.clear()
         self._pending_contents.clear()
-        self._pending_ids.clear()
+        self._pending.clear()
         self.pending_bytes = 0
         self._failing = False
 
@@ -139,7 +145,7 @@ class Recorder:
         """A session can be forgotten or pruned, and then go on."""
         turns = TABLES["turns"].c
         query = select(turns.id).where(turns.id == turn_id, turns.manifest.is_not(None))
-        return turn_id not in self._pending_ids and self._try_query(query) == []
+        return turn_id not in self._pending and self._try_query(query) == []
 
     def _try_query(self, query: Executable) -> list[Any] | None:
         if not self._failing:
@@ -155,7 +161,7 @@ class Recorder:
         skeleton, parts = packing.split(exchange.request.body)
         reply_skeleton, reply_parts = packing.split(exchange.reply or {})
         parts = [skeleton, *parts, *reply_parts]
-        hashes = [_content_hash(turn.user_name, part) for part in parts]
+        hashes = self._hashes(turn.user_name, parts)
         parent = self._parents.get((turn.session_id, turn.kind))
         if parent and self._was_erased(parent.turn_id):
             parent = None
@@ -170,6 +176,9 @@ class Recorder:
             None if exchange.reply is None else self.masker.mask_json(wire.encode(reply_skeleton)),
         )
         return self._compress(packing.encode_manifest(manifest))
+
+    def _hashes(self, user: str | None, parts: list[Any]) -> list[bytes]:
+        return [_content_hash(user, part) for part in parts]
 
     def _store(self, session_id: str, digest: bytes, part: object) -> None:
         if (session_id, digest) not in self._pending_contents:

@@ -103,7 +103,7 @@ class ContentUseRow(SQLModel, table=True):
     """Which sessions need a content, so that erasing one leaves no orphan and harms no other."""
 
     __tablename__ = "content_uses"
-    __table_args__ = _CLUSTERED
+    __table_args__ = (Index("content_uses_by_session", "session_id"), _CLUSTERED)
     hash: bytes = Field(primary_key=True)
     session_id: str = Field(primary_key=True)
 
@@ -166,6 +166,15 @@ class KeyRow(SQLModel, table=True):
     pinned_arm: str | None
     created_at: float = _real()
     revoked_at: float | None = _real()
+
+
+class ErasureRow(SQLModel, table=True):
+    """A session that lately lost text, for writers that still hold turns of it: see erasure.py."""
+
+    __tablename__ = "erasures"
+    key: bytes = Field(primary_key=True)  # a hash of the session's id
+    erased_at: float = _real()
+    forgotten_at: float | None = _real()
 
 
 class GapRow(SQLModel, table=True):

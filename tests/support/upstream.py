@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import web
 
-from proxy.protocols import PROTOCOLS
+from proxy.protocols import PROTOCOLS, wire
 from proxy.turn import ToolCall
 
 RESET = object()  # in `Raw.pieces`: drop the connection here
@@ -181,7 +181,7 @@ def _messages(request, say):
         blocks.append(({"type": "text", "text": ""}, {"type": "text_delta", "text": say.text}))
     for call in say.calls:
         start = {"type": "tool_use", "id": call.id, "name": call.name, "input": {}}
-        content.append(start | {"input": json.loads(call.arguments)})
+        content.append(start | {"input": wire.decode_object(call.arguments)})
         blocks.append((start, {"type": "input_json_delta", "partial_json": call.arguments}))
     opening = {"id": unique("msg"), "type": "message", "role": "assistant", "usage": USAGE}
     opening["model"] = request["model"]

@@ -65,6 +65,13 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("experiment", "number"),
     )
     op.create_table(
+        "erasures",
+        sa.Column("key", sa.LargeBinary(), nullable=False),
+        sa.Column("erased_at", sa.Double(), nullable=False),
+        sa.Column("forgotten_at", sa.Double()),
+        sa.PrimaryKeyConstraint("key"),
+    )
+    op.create_table(
         "feedback",
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("name", sa.String(), nullable=False),
@@ -183,4 +190,5 @@ def upgrade() -> None:
         sa.Column("manifest", sa.LargeBinary()),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("content_uses_by_session", "content_uses", ["session_id"], unique=False)
     op.create_index("turns_by_session", "turns", ["session_id"], unique=False)
