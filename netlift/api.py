@@ -5,8 +5,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from proxy.errors import NetliftError
-
 if TYPE_CHECKING:
     from analysis.report import Report
     from analysis.trial import Trial
@@ -52,16 +50,9 @@ def report(
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
     from analysis.signals import load_trial
-
+    from netlift.experiments import choose_experiment
     from proxy.config import load_config
 
     config = load_config(path)
-    known = ", ".join(config.experiments)
-    if not known:
-        raise NetliftError(f"{path} defines no experiment; add an [experiments.NAME] section")
-    if experiment is None and len(config.experiments) > 1:
-        raise NetliftError(f"{path} has several experiments; choose one with --experiment: {known}")
-    name = next(iter(config.experiments)) if experiment is None else experiment
-    if name not in config.experiments:
-        raise NetliftError(f"{path} has no experiment {name!r}; it has {known}")
+    name = choose_experiment(config, path, experiment)
     return load_trial(config, name), config.experiments[name]

@@ -1,0 +1,66 @@
+import shlex
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from netlift.options import open_output
+from proxy.errors import NetliftError
+
+
+@click.command()
+@click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="netlift-demo.html",
+    show_default=True,
+    metavar="FILE",
+    help="Where the HTML report goes.",
+)
+@click.option(
+    "--keep",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="FOLDER",
+    help="Keep the config and log in this new folder, to try other commands on them.",
+)
+def command(output: Path, keep: Path | None) -> None:
+    """Run the whole job on simulated models and users. It needs no key and no config."""
+    from analysis.render import render
+    from netlift.demo.comparison import beside_truth, with_truth
+    from netlift.demo.run import run
+
+    if output.parent != keep and not output.parent.is_dir():
+        raise NetliftError(f"cannot write {output}: there is no folder {output.parent}")
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with _folder(keep) as folder:
+        report, planted = run(folder)
+    click.echo(render(report, "table"))
+    click.echo(beside_truth(report, planted))
+    with open_output(output) as file:
+        file.write(render(with_truth(report, planted), "html").encode())
+    click.echo(f"\nThe report on simulated traffic is in {output}.", err=True)
+    if keep:
+        steps = "netlift sessions\n  netlift dashboard\n  netlift evalset"
+        click.echo(f"Try:\n  cd {shlex.quote(str(keep))}\n  {steps}", err=True)
+    else:
+        click.echo("To try other commands on such a log, add --keep FOLDER.", err=True)
+
+
+@contextmanager
+def _folder(keep: Path | None) -> Iterator[Path]:
+    if keep is None:
+        with TemporaryDirectory(prefix="netlift-demo-") as name:
+            yield Path(name)
+        return
+    try:
+        keep.mkdir(parents=True, exist_ok=True)
+        if any(keep.iterdir()):
+            raise NetliftError(f"{keep} is not empty; give --keep a new or empty folder")
+        (keep / "netlift.toml").touch()
+    except OSError as error:
+        raise NetliftError(f"cannot write to {keep}: {error.strerror}") from None
+    yield keep

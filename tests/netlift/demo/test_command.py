@@ -1,0 +1,102 @@
+"""`netlift demo` as a newcomer runs it. The proxy's draws cannot be seeded, so each run differs."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from click.testing import CliRunner
+
+from analysis.language.pretrained import EncoderUnavailable, locate
+from netlift.cli import main
+from netlift.demo.run import SESSIONS
+from tests.support.proxy import eventually
+
+DEMO = [sys.executable, "-m", "netlift", "demo"]
+ROW = re.compile(r"^(\S+) +(\S+) +(\S+) +\S+ to \S+ +(?:yes|no)$", re.M)
+
+
+@pytest.fixture(autouse=True)
+def scratch(tmp_path, monkeypatch):
+    """Where the demo's temporary folder goes."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scratch").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "scratch"))
+    return tmp_path / "scratch"
+
+
+def demo(*options, **variables):
+    done = subprocess.run(
+        [*DEMO, *options], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    rows = ROW.findall(done.stdout.partition("beside the planted truth")[2])
+    assert [name for name, _, _ in rows] == ["atlas-2", "heron-70b", "atlas-1", "heron-8b"]
+    assert all(abs(float(planted) - float(found)) < 7 for _, planted, found in rows), rows
+    assert "The report found the planted order" in done.stdout
+    assert "atlas-2 is better than atlas-1" in done.stdout
+    return done.stdout
+
+
+def test_it_finds_the_planted_order_and_keeps_a_log_to_explore(tmp_path):
+    try:
+        locate()
+    except EncoderUnavailable as error:
+        pytest.skip(str(error))
+    assert "could not be had" not in demo("--keep", "kept")
+    assert "Simulated data" in (tmp_path / "netlift-demo.html").read_text(encoding="utf-8")
+    arguments = ["report", "--config", "kept/netlift.toml", "--format", "json"]
+    report = json.loads(CliRunner().invoke(main, arguments).stdout)
+    assert report["sessions"] == SESSIONS
+    assert report["method"]["versions"]["traffic"] == "simulated"
+    assert {"coding", "work", "chat"} == {entry["name"] for entry in report["task_profile"]}
+    assert len(report["generations"]) == 2
+    for arm in report["arms"]:
+        assert arm["cost"]["per_confirmed_task_usd"] > 0
+        assert all(estimate["n"] for estimate in arm["metrics"].values())
+
+
+def test_it_needs_no_encoder_and_leaves_a_real_log_alone(tmp_path, scratch):
+    shown = demo(
+        *("--output", "demo.html"),
+        NETLIFT_SIGNALS__ENCODER_DIR=str(tmp_path / "absent"),
+        NETLIFT_STORAGE__URL=f"sqlite:///{tmp_path / 'real.db'}",
+    )
+    assert "The text encoder could not be had" in shown
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.html", "scratch"]
+    assert not any(scratch.iterdir())
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
+def test_the_proxy_does_not_outlive_it(scratch, how):
+    with subprocess.Popen(DEMO, stderr=subprocess.PIPE, text=True) as process:
+        eventually(lambda: [p for p in scratch.glob("*/serve.log") if "listening" in p.read_text()])
+        (proxy,) = psutil.Process(process.pid).children()
+        process.send_signal(how)
+        assert "Traceback" not in process.communicate()[1]
+    assert process.returncode != 0
+    eventually(lambda: has_ended(proxy))
+    assert how == signal.SIGKILL or not any(scratch.iterdir())
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [(["--keep", "."], "is not empty"), (["--output", "absent/demo.html"], "no folder absent")],
+)
+def test_bad_places_are_refused_at_once(tmp_path, options, words):
+    (tmp_path / "netlift.toml").write_text("# mine")
+    done = subprocess.run([*DEMO, *options], capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert words in done.stderr
+    assert (tmp_path / "netlift.toml").read_text() == "# mine"

@@ -1,0 +1,73 @@
+"""The demo's world, with no proxy: its phrases, and the truth that it plants."""
+
+import json
+import re
+import statistics
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+
+from netlift.demo import phrases, truth
+from netlift.demo.dice import Dice, every_branch
+from netlift.demo.models import MODELS
+from netlift.demo.run import SESSIONS
+from netlift.demo.users import TEMPERAMENTS, Visit
+from proxy.config.decision import CompositeWeights
+
+CORPUS = Path(__file__).parents[3] / "training" / "corpus"
+EVERY_SIGNAL = CompositeWeights().model_dump()
+NO_HUMAN_SIGNALS = dict.fromkeys(EVERY_SIGNAL, 0) | {"clean_tools": 2 / 3, "request_success": 1 / 3}
+VISITS = [
+    Visit("someone", temperament, category)
+    for temperament in TEMPERAMENTS
+    for category in phrases.CATEGORIES
+    for _ in range(round(category.share * 1000))
+]
+
+
+def words(text):
+    return " ".join(re.findall(r"\w+", text.casefold()))
+
+
+def test_no_phrase_is_in_the_training_corpus():
+    lines = [line for path in CORPUS.glob("*.jsonl") for line in path.read_bytes().splitlines()]
+    corpus = "\n".join(words(json.loads(line)["text"]) for line in lines if line.strip())
+    said = [*phrases.CONFIRMATIONS, *phrases.PRAISE, *phrases.COMPLAINTS, *phrases.CORRECTIONS]
+    said += [task.prompt for category in phrases.CATEGORIES for task in category.tasks]
+    assert len(lines) > 1000
+    assert [text for text in said if words(text) in corpus] == []
+
+
+def test_every_branch_is_followed_once():
+    def tries_until_success(dice):
+        return next((number for number in (1, 2, 3) if dice.chance(0.25)), None)
+
+    assert list(every_branch(tries_until_success)) == [
+        (1 / 4, 1),
+        (3 / 16, 2),
+        (9 / 64, 3),
+        (27 / 64, None),
+    ]
+
+
+def test_the_branches_of_a_session_are_all_its_outcomes():
+    branches = every_branch(partial(truth.play, MODELS[0], VISITS[0]))
+    assert sum(probability for probability, _ in branches) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("weights", [EVERY_SIGNAL, NO_HUMAN_SIGNALS], ids=["all", "tools"])
+def test_the_truth_is_the_long_run_average_and_its_order_is_clear(weights):
+    planted, dice = truth.net_improvements(VISITS, weights), Dice(0)
+    scores = {
+        model.name: [100 * truth.composite(truth.play(model, v, dice), weights) for v in VISITS]
+        for model in MODELS
+    }
+    average = statistics.fmean(map(statistics.fmean, scores.values()))
+    rolled = {name: statistics.fmean(values) - average for name, values in scores.items()}
+    assert planted == pytest.approx(rolled, abs=1.5)
+    for worse, better in pairwise(sorted(planted, key=planted.get)):
+        variance = statistics.variance(scores[worse]) + statistics.variance(scores[better])
+        error = (variance * len(MODELS) / SESSIONS) ** 0.5
+        assert planted[better] - planted[worse] > 4 * error
