@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from analysis.export import export_records, write_jsonl, write_parquet
+from analysis.export import export_records, write_jsonl
 from netlift.options import config_option, open_output, output_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
@@ -28,4 +28,9 @@ def command(config_path: Path, format_name: str | None, output: Path | None) -> 
     config = load_config(config_path)
     with Log(config.storage.url) as log, open_output(output) as file:
         rederive(log, config)
-        (write_parquet if parquet else write_jsonl)(export_records(log), file)
+        if parquet:
+            from analysis.export.parquet import write_parquet
+
+            write_parquet(export_records(log), file)
+        else:
+            write_jsonl(export_records(log), file)

@@ -1,0 +1,1 @@
+"""Reads transcripts and exports into the log."""

@@ -1,0 +1,93 @@
+from pathlib import Path
+
+import click
+import msgspec
+
+from analysis.importing.importer import Importer
+from analysis.importing.profile import Profile, read_profile
+from analysis.importing.recorder import FileRecorder
+from analysis.importing.tally import Tally
+from analysis.inference import MIN_SESSIONS
+from analysis.render.escaping import printable
+from analysis.report.metrics import METRICS
+from netlift.masking import config_masker
+from netlift.options import config_option
+from proxy.config import load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+
+
+@click.command()
+@config_option
+@click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
+@click.option("--user", metavar="NAME", help="Whose transcripts these are.")
+@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
+def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format_name: str) -> None:
+    """Read past transcripts, or an export, into the log.
+
+    PATHS are files or folders from Claude Code, Codex, mini-swe-agent, SWE-agent or `netlift
+    export`, or JSONL of OpenAI messages. What the log already holds is left alone.
+    """
+    config = load_config(config_path)
+    masker = config_masker(config, guess=config.storage.mask_secrets)
+    with Log(config.storage.url, create=True) as log:
+        importer = Importer(FileRecorder(log, config, masker), user and printable(user), _say)
+        for path in paths:
+            importer.add(path)
+    tally = importer.tally
+    if not tally.files:
+        raise NetliftError("nothing was imported: no file holds a transcript in a known format")
+    _say(_summary(tally))
+    experiments = list(config.experiments.values())
+    profile = read_profile(config, experiments[0] if len(experiments) == 1 else None)
+    for note in profile.notes if profile else ():
+        _say(note)
+    if format_name == "json":
+        added = {"sessions": len(tally.sessions), "turns": tally.turns, "damaged": tally.damaged}
+        click.echo(msgspec.json.encode(added | {"profile": profile}).decode())
+    elif profile:
+        click.echo(_describe(profile))
+    if tally.refused_files:
+        raise NetliftError(f"{_count(tally.refused_files, 'file')} could not be read; see above")
+
+
+def _say(text: str) -> None:
+    click.echo(printable(text), err=True)
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _summary(tally: Tally) -> str:
+    formats = ", ".join(f"{name}: {count:,}" for name, count in tally.files.items())
+    asides = {
+        f"Already in the log: {_count(tally.known_turns, 'turn')}.": tally.known_turns,
+        f"Damaged: {_count(tally.damaged, 'place')}.": tally.damaged,
+        f"Not transcripts: {_count(tally.skipped_files, 'file')}.": tally.skipped_files,
+    }
+    added = (
+        f"Added {_count(tally.turns, 'turn')} in {_count(len(tally.sessions), 'session')} "
+        f"from {_count(tally.files.total(), 'file')} ({formats})."
+    )
+    return " ".join([added, *filter(asides.get, asides)])
+
+
+def _describe(profile: Profile) -> str:
+    lines = [
+        f"Imported history: {_count(profile.sessions, 'session')}. It is observational: models "
+        "were not drawn at random,\nso it never enters a net improvement.\n\nTasks"
+    ]
+    for name, count in profile.tasks.items():
+        lines.append(f"  {printable(name):<22}{count / profile.sessions:>7.1%}  {count:,}")
+    lines.append("\nSignals (higher is better)")
+    for metric in METRICS:
+        if (rate := profile.rates[metric.key]).percent is not None:
+            counted = metric.conditional_on or "sessions"
+            lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {counted}")
+    if profile.sd:
+        pace = f" --sessions-per-day {n:g}" if (n := profile.sessions_per_day) else ""
+        lines.append(f"\nTo size an experiment: netlift plan --sd {min(profile.sd, 50):g}{pace}")
+    else:
+        lines.append(f"\nTo size an experiment, it takes over {MIN_SESSIONS} sessions that differ.")
+    return "\n".join(lines)
