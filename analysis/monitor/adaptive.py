@@ -44,11 +44,12 @@ def _chances_of_being_best(study: Study, arms: list[int]) -> Floats | None:
     effects = [comparison.effects[arm] for arm in arms if arm in comparison.effects]
     if len(effects) < len(arms) or any(effect.thin for effect in effects):
         return None
-    # A lead that comes from doing less earns no traffic.
-    values = [
-        0.0 if effect.value > 0 and judge.does_less(arm, comparison.anchor, 0) else effect.value
-        for arm, effect in zip(arms, effects, strict=True)
-    ]
+    values = []
+    for arm, effect in zip(arms, effects, strict=True):
+        leader, other = (arm, comparison.anchor) if effect.value > 0 else (comparison.anchor, arm)
+        # A lead that comes from doing less earns no traffic.
+        hollow = leader != other and judge.does_less(leader, other, 0)
+        values.append(0.0 if hollow else effect.value)
     scores = np.array([effect.scores for effect in effects])
     # Seeded, so that two monitors agree.
     draws = np.random.default_rng(0).multivariate_normal(values, scores @ scores.T, DRAWS)

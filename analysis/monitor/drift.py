@@ -47,7 +47,7 @@ def find_change(values: Floats, alpha: float) -> Change | None:
     old, new = np.clip(totals / before, 0, 1), np.clip((values.sum() - totals) / after, 0, 1)
     dispersion = values.var() / (mean * (1 - mean))
     strength = evidence.of_difference(old, before, new, after) / dispersion
-    threshold = np.log(size / after / alpha) + 1.5 * np.log(np.log(size))
+    threshold = np.log(size / after / alpha) + 2 * np.log(np.log(size))
     excess = np.where((abs(new - old) >= LEAST_CHANGE) & (strength > threshold), strength, 0)
     best = int(excess.argmax())
     return Change(excess[best] - threshold[best], int(before[best])) if excess[best] else None

@@ -1,0 +1,211 @@
+"""`netlift monitor` and /metrics, against a running proxy and a local webhook."""
+
+import json
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from analysis.monitor import alerts
+from analysis.monitor.findings import Alert
+from analysis.monitor.spending import Ledger
+from proxy.config import load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+from proxy.store.schema import TABLES
+from tests.support.proxy import Chat, eventually, two_arms
+from tests.support.upstream import Raw, Say, Upstream, bash, spoken
+
+WATCHED = '[monitor]\ninterval = "200ms"\nwebhook_url_env = "TEST_HOOK"'
+DOWN = Raw(b'{"error": {"message": "overloaded"}}', status=503)
+A_DOLLAR_A_REPLY = "price = { input = 100000, output = 100000 }"
+
+
+@pytest.fixture
+def hook(monkeypatch):
+    with Upstream() as server:
+        server.script = lambda seen: Raw(b"ok")
+        monkeypatch.setenv("TEST_HOOK", f"{server.url}/services/s3cret")
+        yield server
+
+
+def posted(hook):
+    return [seen.body["text"] for seen in hook.seen]
+
+
+def b_is_down(seen):
+    return DOWN if seen.body["model"] == "model-b" else Say(f"Done at {time.time_ns()}")
+
+
+def begin(proxy, count, **options):
+    """Starts sessions, waits until they are logged, and returns their statuses."""
+    replies = [Chat(proxy, **options).say(f"Task {time.time_ns()}") for _ in range(count)]
+    eventually(lambda: not proxy.http.get("/healthz").json()["log_backlog"])
+    return [reply.status_code for reply in replies]
+
+
+def open_log(proxy):
+    return Log(load_config(proxy.config).storage.url)
+
+
+def test_a_failing_arm_is_paused_and_announced_once(serve, upstream, hook):
+    proxy = serve(extra=WATCHED)
+    upstream.script = b_is_down
+    begin(proxy, 60)
+    hook.queue(Raw(b"no_service", status=404))
+    refused = proxy.run("monitor", "--once", status=2)
+    assert "to arm b failed (mostly status 503). It is paused" in refused.stderr
+    assert "the webhook answered with status 404" in refused.stderr
+    assert "s3cret" not in refused.output
+    assert set(begin(proxy, 20)) == {200}
+
+    for _ in range(2):
+        again = proxy.run("monitor", "--once")
+        assert "alert:" not in again.stderr
+    assert len(posted(hook)) == 2  # the refused post, and its one repeat
+    (row,) = [line.split() for line in again.stdout.splitlines() if line.startswith("b ")]
+    assert (row[1], row[3]) == ("0%", "100.0%")
+    assert "b: guardrail failing" in again.stdout
+
+    proxy.run("resume", "b")
+    assert "alert:" not in proxy.run("monitor", "--once").stderr
+    begin(proxy, 60)
+    assert "It is paused" in proxy.run("monitor", "--once").stderr
+    assert len(posted(hook)) == 3
+
+
+def test_a_fallback_does_not_hide_the_failing_arm(serve, upstream):
+    proxy = serve(b='fallback = "a"')
+    upstream.script = b_is_down
+    assert set(begin(proxy, 60)) == {200}
+    assert "to arm b failed" in proxy.run("monitor", "--once").stderr
+
+
+def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(serve, upstream):
+    proxy = serve(a="spending_cap = 5", b=f"spending_cap = 12\n{A_DOLLAR_A_REPLY}")
+    earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
+    begin(proxy, 11, headers={"x-netlift-arm": "b"}, history=earlier)
+    begin(proxy, 3, headers={"x-netlift-arm": "a"})
+    first = proxy.run("monitor", "--once")
+    assert "paused" not in first.stderr
+    assert "$11.00" in first.stdout
+    assert "the spending cap of arm a cannot be kept" in first.stderr
+
+    begin(proxy, 2, headers={"x-netlift-arm": "b"})
+    message = "has spent $13.00, past its cap of $12.00"
+    assert f"{message}. It is paused" in proxy.run("monitor", "--once").stderr
+    assert message in proxy.run("resume", "b", status=2).stderr
+    proxy.reload(two_arms(upstream.url, b=f"spending_cap = 50\n{A_DOLLAR_A_REPLY}"))
+    assert "b 50%" in proxy.run("resume", "b").stdout
+
+    with open_log(proxy) as log:
+        ledger, config = Ledger(log), load_config(proxy.config)
+        for days in (0, 1, 2):
+            spent = ledger.spent(config, "coder", "b", time.time() + days * 86400)
+            assert spent.dollars == pytest.approx(13)
+
+
+def test_an_arm_with_broken_tool_calls_is_paused_as_worse(serve, upstream):
+    weights = "confirmation = 0, praise = 0, complaint = 0, correction = 0"
+    proxy = serve(experiment=f'follow_up = "1s"\ncomposite = {{ {weights} }}')
+    upstream.script = lambda seen: Say(calls=[bash("ls", seen.body["model"].replace("-a", ""))])
+    begin(proxy, 120, tools=[{"type": "function", "function": {"name": "model"}}])
+    time.sleep(1)
+    assert "arm b is worse than a" in proxy.run("monitor", "--once").stderr
+    begin(proxy, 20)
+    assert set(upstream.models[-20:]) == {"model-a"}
+
+
+def test_a_new_served_model_is_announced_as_plain_text(serve, upstream, hook):
+    proxy = serve(b="weight = 0", extra=WATCHED)
+    begin(proxy, 30)
+    renamed = {"model": "<!channel> & \x1b[2J"}
+    upstream.script = lambda seen: spoken("chat", seen.body | renamed, Say("Hello"))
+    begin(proxy, 2)
+    assert "\x1b" not in proxy.run("monitor", "--once").stderr
+    assert posted(hook) == [
+        "Experiment coder: arm a is now answered by '&lt;!channel&gt; &amp; \\x1b[2J'; "
+        "it was 'model-a'."
+    ]
+
+
+def test_racing_monitors_record_and_post_each_alert_once(tmp_path, hook):
+    url = f"sqlite:///{tmp_path}/log.db"
+    Log(url, create=True).close()
+    events = [Alert("drift", "b", number, f"event {number}") for number in range(20)]
+
+    def monitor(_):
+        with Log(url) as log:
+            alerts.record(log, "coder", events)
+            alerts.deliver(log, hook.url)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(monitor, range(4)))
+    assert sorted(posted(hook)) == sorted(f"Experiment coder: {event.text}." for event in events)
+
+
+def test_no_fault_of_the_webhook_quotes_its_url(tmp_path, hook):
+    with Log(f"sqlite:///{tmp_path}/log.db", create=True) as log:
+        alerts.record(log, "coder", [Alert("drift", "b", 0, "event")])
+        hook.queue(Raw(b"", status=302, headers={"location": hook.url}))
+        for url in (f"{hook.url}/s3cret", "http:///s3cret"):
+            with pytest.raises(NetliftError, match="the webhook") as raised:
+                alerts.deliver(log, url)
+            assert "s3cret" not in str(raised.value)
+        with log.transaction() as connection:
+            assert connection.execute(TABLES["alerts"].select()).one().delivered_at is None
+    (path := tmp_path / "netlift.toml").write_text(f'monitor.webhook_url_env = "{hook.url}/s3cret"')
+    with pytest.raises(NetliftError, match="not the URL itself") as raised:
+        load_config(path)
+    assert "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
+def test_serve_starts_a_monitor_that_acts_and_ends_with_it(serve, upstream, hook, ending):
+    proxy = serve("--monitor", extra=WATCHED)
+    children = psutil.Process(proxy.process.pid).children()
+    (child,) = [child for child in children if "monitor" in child.cmdline()]
+    upstream.script = b_is_down
+    begin(proxy, 60)
+    eventually(lambda: any("It is paused" in text for text in posted(hook)), 120)
+    assert set(begin(proxy, 10)) == {200}
+
+    proxy.reload("[monitor")
+    eventually(lambda: "the monitor cannot reload the config" in proxy.stderr)
+    assert proxy.stop(ending) == (0 if ending == signal.SIGTERM else -ending)
+    eventually(lambda: _has_ended(child))
+    assert proxy.stderr.count("the monitor cannot") == 1
+    assert "s3cret" not in proxy.stderr
+
+
+def _has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_metrics_count_by_arm(serve, upstream):
+    proxy = serve(a="weight = 0")
+    upstream.queue(Say(calls=[bash("make")]), DOWN)
+    chat = Chat(proxy)
+    chat.say("Build it")
+    chat.result(json.dumps({"exit_code": 2, "output": "no rule"}))
+    proxy.sessions(2)
+    families = text_string_to_metric_families(proxy.http.get("/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
+
+    def total(name, **labels):
+        found = [s for s in samples if s.name == f"netlift_{name}"]
+        return [s.value for s in found if labels.items() <= s.labels.items()]
+
+    arm = {"experiment": "coder", "arm": "b"}
+    assert total("requests_total", **arm) == [1, 1]
+    assert total("tokens_total", type="input", **arm) == [9]
+    for name in ("errors_total", "sessions_total", "command_failures_total"):
+        assert total(name, **arm) == [1]
+    assert total("latency_seconds_count", **arm) == [1]
+    assert total("log_backlog") == [0]
