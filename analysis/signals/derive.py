@@ -9,15 +9,15 @@ import msgspec
 from analysis.language.reading import Reading, TaskProfile
 from analysis.signals import evidence, messages, steering, tasks
 from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, Shelf
+from analysis.signals.commands import UNSAFE
 from analysis.signals.evidence import Evidence
 from analysis.signals.readers import EVIDENCE, PROFILE, Readers, reads_feedback
 from analysis.signals.requests import Tariff, count_requests
 from analysis.signals.scope import Scope
 from analysis.signals.steps import Step, count_steps, counted, read_steps
+from analysis.signals.texts import Texts
 from analysis.trial import HumanSignals, SessionOutcome
 from proxy.store.log import Log
-
-UNSAFE = ()
 
 Caveat = Literal[
     "unread",  # a reader was out of reach, so the next run tries again
@@ -25,17 +25,30 @@ Caveat = Literal[
     "earlier_reader",  # its text is pruned, so another reader's labels stand
 ]
 
+NOTES = {
+    "pruned_unread": (
+        "The text of {} was pruned before it was read. Human signals are missing there, and "
+        "commands may count as safe unseen."
+    ),
+    "earlier_reader": (
+        "The text of {} is pruned, so the labels or the category there come from an earlier "
+        "classifier, judge or list of categories."
+    ),
+}
+
 
 class Derivation:
     """One session. `read_messages` completes it."""
 
     def __init__(self, log: Log, scope: Scope, shelf: Shelf) -> None:
         self.scope, self.shelf = scope, shelf
-        self.steps = read_steps(scope)
+        self.steps = read_steps(scope.window, scope.own)
         self.evidence_name = f"{EVIDENCE}{scope.experiment or ''}"
         stored = shelf.get(self.evidence_name, {}).get(WHOLE_SESSION)
         self.earlier = msgspec.msgpack.decode(stored, type=Evidence) if stored else {}
-        self.evidence, self.utterances = evidence.gather(log, scope, self.steps, self.earlier)
+        texts = Texts(log, scope.session)
+        self.utterances = messages.utterances(scope, texts)
+        self.evidence = evidence.gather(scope, self.steps, texts, self.utterances, self.earlier)
         self.first = messages.first_request(scope)
         self.readings: dict[int, Reading] | None = None  # by turn; None unless all were read
         self.profile: TaskProfile | None = None

@@ -11,25 +11,16 @@ from analysis.signals.cache import Cache
 from analysis.signals.outcomes import Outcomes
 from analysis.signals.readers import Readers
 from analysis.signals.scope import Scope, follow_up_seconds
+from analysis.signals.texts import Texts
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
-from proxy.store.reader import read_bodies, read_sessions
+from proxy.store.reader import read_sessions
 from proxy.store.records import Exclusion
 from proxy.store.schema import TABLES
 
 _ASSIGNMENTS = TABLES["assignments"].c
-_NOTES = {
-    "pruned_unread": (
-        "The text of {:,} sessions was pruned before it was read. They have no human signals, and "
-        "their commands count as safe."
-    ),
-    "earlier_reader": (
-        "The text of {:,} sessions is pruned, so they keep the labels or the category that an "
-        "earlier classifier, judge or list of categories gave them."
-    ),
-}
 
 
 def load_trial(config: Config, experiment: str) -> Trial:
@@ -47,16 +38,15 @@ def load_trial(config: Config, experiment: str) -> Trial:
         # Read after the sessions, so that none was drawn in an epoch that is missing.
         epochs = log.epochs(experiment)
         with log.transaction() as connection:
-            not_enrolled = dict(connection.execute(excluded).tuples().all())
+            not_enrolled = dict(connection.execute(excluded).all())
             lost = connection.execute(select(gaps).order_by(gaps.c.started_at)).all()
-    notes = {code: _NOTES[code].format(n) for code, n in outcomes.caveats.items() if code in _NOTES}
     return Trial(
         experiment=experiment,
         epochs=epochs,
         sessions=sessions,
         not_enrolled=not_enrolled,
         gaps=[(start, end, turns) for start, end, turns in lost],
-        notes=readers.problems | notes,
+        notes=outcomes.notes,
         versions=outcomes.versions,
     )
 
@@ -67,7 +57,7 @@ def load_unenrolled(
     """Outcomes that may describe but never compare, and notes on what could not be read."""
     readers = Readers(config)
     outcomes = Outcomes(Cache(log), config, readers, experiment)
-    return outcomes.load(_ASSIGNMENTS.exclusion.in_(list(reasons))), readers.problems
+    return outcomes.load(_ASSIGNMENTS.exclusion.in_(list(reasons))), outcomes.notes
 
 
 def refresh(log: Log, config: Config) -> dict[str, str]:
@@ -94,9 +84,7 @@ def read_follow_ups(
     scope = Scope(session, experiment, follow_up_seconds(config, experiment))
     if not scope.assignment or scope.pruned:
         return None
-    pairs = messages.follow_ups(scope)
-    bodies = read_bodies(log, session) if pairs else {}
-    return {pair[0].turn.id: messages.utterance(*pair, bodies) for pair in pairs}
+    return messages.utterances(scope, Texts(log, session))
 
 
 def stored_readings(

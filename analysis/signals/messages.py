@@ -1,12 +1,13 @@
 """Which of a session's messages can be feedback, and which reply each one reacts to."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 from analysis.language.denoise import typed_text
 from analysis.language.reading import Utterance
 from analysis.signals.scope import Scope
-from proxy.store.reader import Bodies, LoggedTurn
+from analysis.signals.texts import Texts
+from proxy.store.reader import LoggedTurn
 
 # A person repeats "still broken", but only a script repeats a whole paragraph.
 _TEMPLATE_CHARS = 120
@@ -39,7 +40,7 @@ def reactions(scope: Scope) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
         earlier[turn.id] = latest = logged
 
 
-def follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
+def _follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
     """The reactions whose text is kept, less those that a client or a script sent."""
     found = [(*pair, typed_text(pair[0].human_text or "")) for pair in reactions(scope)]
     repeats = Counter(typed for *_, typed in found)
@@ -53,7 +54,11 @@ def follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
     ]
 
 
-def utterance(logged: LoggedTurn, target: LoggedTurn, bodies: Mapping[int, Bodies]) -> Utterance:
-    reply = bodies.get(target.turn.id)
-    said = reply.answer.text[-_REPLY_CHARS:] if reply else None
-    return Utterance(logged.human_text or "", said or None)
+def utterances(scope: Scope, texts: Texts) -> dict[int, Utterance]:
+    """The follow-ups, by the turn that brought each."""
+    return {
+        logged.turn.id: Utterance(
+            logged.human_text or "", texts.reply(target.turn.id).text[-_REPLY_CHARS:] or None
+        )
+        for logged, target in _follow_ups(scope)
+    }

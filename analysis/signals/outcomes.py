@@ -10,7 +10,7 @@ from msgspec import Struct
 from sqlalchemy import ColumnElement, func, select
 
 from analysis.signals.cache import AUDIT, Cache
-from analysis.signals.derive import Caveat, Derivation, read_messages
+from analysis.signals.derive import NOTES, Caveat, Derivation, read_messages
 from analysis.signals.progress import progress
 from analysis.signals.readers import Readers
 from analysis.signals.requests import tariffs
@@ -24,7 +24,7 @@ from proxy.store.rederive import rederive
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.
-VERSION = 1
+VERSION = 2
 
 _SESSIONS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2_000
@@ -47,7 +47,7 @@ class Outcomes:
         self._follow_up = follow_up_seconds(config, experiment)
         self._prices = tariffs(config, experiment, self._log.latest_epoch(experiment))
         self._may_rederive = True
-        self.caveats: Counter[Caveat] = Counter()
+        self._caveats: Counter[Caveat] = Counter()
         self.versions = {
             "signals": str(VERSION),
             "tools": extraction.version(config.tools.exit_code_patterns),
@@ -67,9 +67,18 @@ class Outcomes:
         if stale:
             current |= self._extract(stale)
         self._add_feedback(current)
-        self.caveats.update(caveat for cached in current.values() for caveat in cached.caveats)
+        self._caveats.update(caveat for cached in current.values() for caveat in cached.caveats)
         outcomes = [cached.outcome for cached in current.values()]
         return sorted(outcomes, key=lambda outcome: (outcome.started_at, outcome.session_id))
+
+    @property
+    def notes(self) -> dict[str, str]:
+        """What a reader of the outcomes that were loaded must be told, by warning code."""
+        return self._readers.problems | {
+            code: NOTES[code].format(f"{count:,} session{'s' * (count > 1)}")
+            for code, count in sorted(self._caveats.items())
+            if code in NOTES
+        }
 
     def _stamp(self, turns: int, last_turn: int | None, audit: Mapping[int, bytes] | None) -> str:
         audited = _digest(sorted(audit.items())) if audit else ""

@@ -1,6 +1,7 @@
 """Progress on standard error: a bar in a terminal, and now and then a line in a log."""
 
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -27,7 +28,10 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
             print(f"{label}: {done:,} of {total:,}", file=sys.stderr)
             shown_at = time.monotonic()
 
-    if console.is_terminal:
+    if threading.current_thread() is not threading.main_thread():
+        # The monitor and the dashboard extract in the background, all day long.
+        yield lambda count: None
+    elif console.is_terminal:
         with bar:
             yield lambda count: bar.advance(task, count)
     else:

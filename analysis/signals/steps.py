@@ -1,12 +1,12 @@
 """What the agent did, call by call, and how reliably."""
 
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from msgspec import Struct
 
-from analysis.signals.scope import Scope
 from analysis.trial import SessionOutcome
+from proxy.store.reader import LoggedTurn
 from proxy.turn import Action, ToolResult
 
 # So that one runaway loop cannot dominate.
@@ -36,14 +36,14 @@ class Step(Struct):
         return self.result.failed if self.result else None
 
 
-def read_steps(scope: Scope) -> list[Step]:
-    """The calls of the agent and its sub-agents in order, each with its result."""
+def read_steps(turns: Sequence[LoggedTurn], own: Container[int]) -> list[Step]:
+    """The calls that the agent and its sub-agents made in the `own` turns, with their results."""
     steps: list[Step] = []
     waiting: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
     begun = False
-    for logged in scope.window:
+    for logged in turns:
         turn = logged.turn
-        works = turn.id in scope.own and turn.kind in ("main", "subagent")
+        works = turn.id in own and turn.kind in ("main", "subagent")
         for arrived in logged.results:
             result = arrived.result
             if asked := waiting.get((arrived.issued_by, result.call_id)):

@@ -1,0 +1,98 @@
+"""A shell command as the programs that it runs."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from tree_sitter import Node
+
+from proxy.tools import shell
+
+SHELLS = {"bash", "sh", "zsh", "dash"}
+
+_HEREDOC = re.compile(r"(?<!<)<<-?[ \t]*\\?['\"]?([A-Za-z_][\w-]{0,63})")
+_SCRIPT_FLAG = re.compile(r"-[a-z]*c")
+_KEYWORDS = {"then", "else", "elif", "fi", "do", "done", "esac", "}"}
+_MOST_NESTED = 3
+
+
+def text_of(node: Node | None) -> str:
+    return (node.text or b"").decode(errors="replace") if node else ""
+
+
+def split_heredocs(command: str) -> list[tuple[str, list[str] | None]]:
+    """Each line of shell, with the here-document that it opens."""
+    lines = command.split("\n")
+    last_seen = {line.strip(): index for index, line in enumerate(lines)}
+    found: list[tuple[str, list[str] | None]] = []
+    index = 0
+    while index < len(lines):
+        line, opens = lines[index], _HEREDOC.search(lines[index])
+        if opens and last_seen.get(opens[1], 0) > index:
+            end = next(i for i in range(index + 1, len(lines)) if lines[i].strip() == opens[1])
+            found += [(line, lines[index + 1 : end]), (lines[end], None)]
+            index = end
+        else:
+            found.append((line, None))
+        index += 1
+    return found
+
+
+@dataclass(frozen=True)
+class Invocation:
+    node: Node
+    program: str
+    arguments: list[str]  # without outer quotes
+
+    @cached_property
+    def operands(self) -> list[str]:
+        return [word for word in self.arguments if not word.startswith("-")]
+
+    def has(self, letters: str, *long: str) -> bool:
+        """Whether it has one of these short options, alone or in a cluster, or a long one."""
+        short = (word for word in self.arguments if re.fullmatch(r"-[A-Za-z]+", word))
+        return bool(set(letters) & set("".join(short)) or set(long) & set(self.arguments))
+
+    @property
+    def verb(self) -> str:
+        """The subcommand, as of git or kubectl."""
+        pairs = zip(["", *self.arguments], self.arguments, strict=False)
+        takes_value = ("-c", "-C", "-n", "--namespace")
+        return next((w for flag, w in pairs if w[:1] != "-" and flag not in takes_value), "")
+
+
+class Script:
+    def __init__(self, command: str, depth: int = 0) -> None:
+        # A here-document is data, and often most of the text.
+        code = "\n".join(line for line, _ in split_heredocs(command))
+        self.whole = len(code) <= shell.MAX_PARSED_CHARS
+        self.nodes = list(_walk(shell.parse(code[: shell.MAX_PARSED_CHARS])))
+        self.malformed = self.whole and self.nodes[0].has_error
+        self.invocations: list[Invocation] = []
+        for node in [node for node in self.nodes if node.type == "command"]:
+            name, *arguments = shell.words(node) or [""]
+            call = Invocation(node, shell.program_name(name), arguments)
+            self.invocations.append(call)
+            self.malformed |= self.whole and name in _KEYWORDS
+            if depth < _MOST_NESTED and (nested := _nested_script(call)):
+                inner = Script(nested, depth + 1)
+                self.nodes += inner.nodes
+                self.invocations += inner.invocations
+
+
+def _nested_script(call: Invocation) -> str | None:
+    runs = call.program in SHELLS and call.arguments and _SCRIPT_FLAG.fullmatch(call.arguments[0])
+    if not runs or len(call.arguments) < 2:
+        return None
+    # The words have lost their outer quotes, and with them any that closed the script.
+    written = [text_of(node) for node in call.node.children_by_field_name("argument")]
+    quoted = written[len(written) - len(call.arguments) + 1]
+    return quoted[1:-1] if quoted[:1] in ("'", '"') else quoted
+
+
+def _walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.named_children)

@@ -1,0 +1,96 @@
+"""Sessions as lines for a terminal. All that came from a session stays inert text."""
+
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from rich.cells import cell_len, set_cell_size
+
+from analysis.render import printable
+from analysis.signals.listing import Listed
+from analysis.signals.transcript import Entry, Transcript
+
+_HEADINGS = ("ID", "STARTED (UTC)", "EXPERIMENT", "ARM", "USER", "CLIENT", "TURNS", "FIRST PROMPT")
+_PROMPT_CELLS = 50
+_OUTPUT_LINES = 12
+_OUTPUT_LINE_CHARS = 300
+_PRUNED = "(pruned)"
+
+
+def table(sessions: Sequence[Listed]) -> Iterator[str]:
+    rows = [_HEADINGS, *map(_row, sessions)] if sessions else []
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        yield "  ".join(map(set_cell_size, row, widths)).rstrip()
+
+
+def _row(session: Listed) -> tuple[str, ...]:
+    prompt = printable(_PRUNED if session.first_prompt == "" else session.first_prompt or "-")
+    if cell_len(prompt) > _PROMPT_CELLS:
+        prompt = set_cell_size(prompt, _PROMPT_CELLS - 1) + "…"
+    names = (session.experiment, _arm(session), session.user, session.client)
+    return (
+        printable(session.session_id),
+        _time(session.started_at),
+        *(printable(name or "-") for name in names),
+        str(session.turns),
+        prompt,
+    )
+
+
+def _arm(session: Listed | Transcript) -> str | None:
+    return (
+        f"{session.arm} (not enrolled: {session.exclusion})" if session.exclusion else session.arm
+    )
+
+
+def _time(seconds: float) -> str:
+    return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def transcript(session: Transcript) -> Iterator[str]:
+    task = session.category and f"{session.category}, difficulty {session.difficulty:.2f}"
+    facts = [
+        ("Session", session.session_id),
+        ("Started", f"{_time(session.started_at)} UTC"),
+        ("Experiment", session.experiment),
+        ("Arm", _arm(session)),
+        ("User", session.user),
+        ("Client", session.client),
+        ("Category", task),
+        *(("Feedback", f"{name} = {value:g}") for name, value in session.feedback.items()),
+        *(("Note", note) for note in session.notes),
+    ]
+    yield from (f"{name:<11} {printable(value)}" for name, value in facts if value)
+    if not session.entries:
+        yield from ("", "The log holds no turn of this session.")
+    for entry in session.entries:
+        yield from ("", _heading(entry))
+        # The margin keeps a session's text from passing for a heading or a signal.
+        yield from _quoted("  | ", _PRUNED if entry.text is None else entry.text)
+        yield from _quoted("  : ", _shortened(entry.output or ""))
+
+
+def _heading(entry: Entry) -> str:
+    words = [f"{entry.turn}. {entry.role}", entry.tool]
+    words += [f"({entry.kind})"] if entry.kind != "main" else []
+    words += [f"exit {entry.exit_code}"] if entry.exit_code is not None else []
+    if entry.role == "tool":
+        words.append((entry.outcome or "no result").replace("_", " "))
+    words += [f"[{mark}]" for mark in entry.marks]
+    words += [] if entry.counted else ["(not counted)"]
+    return printable(" ".join(filter(None, words)))
+
+
+def _shortened(output: str) -> str:
+    lines = [
+        line if len(line) <= _OUTPUT_LINE_CHARS else f"{line[:_OUTPUT_LINE_CHARS]}…"
+        for line in output.strip().split("\n")
+    ]
+    if len(lines) > _OUTPUT_LINES + 1:
+        half = _OUTPUT_LINES // 2
+        lines[half:-half] = [f"… {len(lines) - _OUTPUT_LINES:,} more lines"]
+    return "\n".join(lines)
+
+
+def _quoted(margin: str, text: str) -> Iterator[str]:
+    return ((margin + line).rstrip() for line in printable(text, lines=True).splitlines())

@@ -1,0 +1,68 @@
+"""`netlift sessions`: the list of sessions, or one of them with its signals."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+import click
+
+from netlift.options import config_option, open_output
+from netlift.window_options import since_option, until_option
+
+
+@click.command()
+@click.argument("session", required=False, metavar="[ID]")
+@config_option
+@click.option("--experiment", metavar="NAME", help="Only this experiment's sessions or signals.")
+@click.option("--arm", metavar="NAME", help="Only this arm's sessions.")
+@since_option
+@until_option
+@click.option(
+    "--limit",
+    type=click.IntRange(1, 1_000_000),
+    default=50,
+    show_default=True,
+    metavar="N",
+    help="List at most this many.",
+)
+def command(
+    session: str | None,
+    config_path: Path,
+    experiment: str | None,
+    arm: str | None,
+    since: str | None,
+    until: str | None,
+    limit: int,
+) -> None:
+    """List sessions, or show one as a transcript with its signals.
+
+    ID is a session's id, the start of one, or the name that its client gave it.
+    """
+    from analysis.signals import display, read_transcripts
+    from analysis.signals.listing import list_sessions
+    from analysis.window import read_window
+    from proxy.config import load_config
+    from proxy.store.log import Log
+    from proxy.store.reader import find_session
+
+    if session is not None and (arm or since or until):
+        raise click.UsageError("--arm, --since and --until filter the list; drop them or the ID")
+    if not all(name.isprintable() for name in (session, experiment, arm) if name):
+        raise click.UsageError("an ID, an experiment or an arm is named in printable text")
+    start, end = read_window(since, until, datetime.now(UTC))
+    config = load_config(config_path)
+    with Log(config.storage.url) as log:
+        if session is None:
+            rows = list_sessions(
+                log, experiment=experiment, arm=arm, since=start, until=end, limit=limit + 1
+            )
+            lines = display.table(rows[:limit])
+            if not rows:
+                click.echo("No sessions found.", err=True)
+            elif len(rows) > limit:
+                click.echo(f"The newest {limit:,} are listed; --limit shows more.", err=True)
+        else:
+            ids = [find_session(log, session.strip())]
+            (transcript,) = read_transcripts(log, config, ids, experiment)
+            lines = display.transcript(transcript)
+    with open_output(None) as output:
+        output.write("".join(f"{line}\n" for line in lines).encode())
