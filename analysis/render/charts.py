@@ -1,7 +1,6 @@
 """The charts. Shape and position carry the meaning; colour only repeats it."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterable, Sequence
 
 from markupsafe import Markup
 from matplotlib.axes import Axes
@@ -14,7 +13,6 @@ from analysis.render.svg import BAD, CELL_WIDTH, GOOD, INK, MUTED, PAPER, canvas
 from analysis.report.model import ArmReport, Estimate, Point, Report
 
 WIDE, HALF, NARROW = 940, 450, 330
-ROW = 28
 
 
 def _look(estimate: Estimate, report: Report) -> tuple[str, str]:
@@ -44,48 +42,55 @@ def _range(values: Sequence[float | None]) -> tuple[float, float]:
 
 
 def forest(report: Report, width: int) -> Markup:
+    """On a phone each name sits above its line, which leaves the line the whole width."""
     arms, wide = summary.ranked(report), width == WIDE
-    names = [label(arm.name, 32 if wide else 17) for arm in arms]
+    names = [label(arm.name, 32) for arm in arms]
     estimates = [arm.metrics["composite"] for arm in arms]
-    left = max(map(cell_len, names)) * CELL_WIDTH + 22
-    height = len(arms) * (ROW if len(arms) > 4 else ROW * 1.5) + 58
-    with canvas(width, height, left, 64 if wide else 46, 50) as axes:
-        for row, (name, found) in enumerate(zip(names, estimates, strict=True)):
-            colour, _ = _look(found, report)
-            for low, high, weight in (
-                (found.sequential_low, found.sequential_high, 1.3),
-                (found.low, found.high, 5),
-            ):
-                if low is not None and high is not None:
-                    axes.plot(
-                        [low, high], [row, row], color=colour, lw=weight, solid_capstyle="butt"
-                    )
-            if found.net_improvement is not None:
-                _mark(axes, found.net_improvement, row, found, report)
-            edges = axes.get_yaxis_transform()
-            axes.text(0, row, f"{name}", transform=edges, ha="right", va="center")
-            axes.annotate(
-                wording.signed(found.net_improvement),
-                (1, row),
-                xycoords=(("figure fraction"), "data"),
-                xytext=(-4, 0),
-                textcoords="offset points",
-                ha="right",
-                va="center",
-            )
+    figures = [wording.signed(found.net_improvement) for found in estimates]
+    left, right = (max(map(cell_len, names)) * CELL_WIDTH + 22, 64) if wide else (14, 14)
+    row_height, rise = (28 if wide and len(arms) > 4 else 42), (0 if wide else 16)
+    with canvas(width, len(arms) * row_height + 58, left, right, 50) as axes:
+        for row, (name, figure, found) in enumerate(zip(names, figures, estimates, strict=True)):
+            _whiskers(axes, row, found, report)
+            for text, edge, side in ((name, 0, "left"), (figure, 1, "right")):
+                axes.annotate(
+                    text,
+                    (edge, row),
+                    xycoords=("figure fraction", "data"),
+                    xytext=(-2 if edge else 2, rise),
+                    textcoords="offset points",
+                    ha=side,
+                    va="center",
+                )
+        extent = [value for found in estimates for value in _extent(found)]
+        if not _has_intervals(estimates):
+            extent += [-50, 50]  # or two marks that chance parted would fill the scale
         axes.axvline(0, color=INK, lw=1)
-        axes.set_xlim(_range([value for found in estimates for value in _extent(found)]))
-        axes.set_ylim(len(arms) - 0.5, -0.5)
+        axes.set_xlim(_range(extent))
+        axes.set_ylim(len(arms) - 0.5, -0.5 if wide else -0.6)
         axes.set_yticks([])
-        axes.xaxis.set_major_locator(MaxNLocator(9 if wide else 4, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(9 if wide else 6, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(_points)
         axes.grid(axis="x")
-        axes.set_xlabel("← worse     points     better →", labelpad=8)
-        figures = "; ".join(
-            f"{name} {wording.signed(found.net_improvement)}"
-            for name, found in zip(names, estimates, strict=True)
-        )
-        return inline(axes, f"forest{width}", f"Forest plot of net improvement: {figures}")
+        axes.set_xlabel("Points; further right is better", labelpad=8)
+        spoken = "; ".join(map(" ".join, zip(names, figures, strict=True)))
+        return inline(axes, f"forest{width}", f"Forest plot of net improvement: {spoken}")
+
+
+def _whiskers(axes: Axes, row: int, found: Estimate, report: Report) -> None:
+    colour, _ = _look(found, report)
+    for low, high, weight in (
+        (found.sequential_low, found.sequential_high, 1.3),
+        (found.low, found.high, 5),
+    ):
+        if low is not None and high is not None:
+            axes.plot([low, high], [row, row], color=colour, lw=weight, solid_capstyle="butt")
+    if found.net_improvement is not None:
+        _mark(axes, found.net_improvement, row, found, report)
+
+
+def _has_intervals(estimates: Iterable[Estimate]) -> bool:
+    return any(found.low != found.high for found in estimates)
 
 
 def _extent(found: Estimate) -> list[float | None]:
@@ -115,7 +120,7 @@ def trade_offs(report: Report) -> dict[str, Markup]:
             if (x := measure(arm)) is not None
             and (y := arm.metrics["composite"].net_improvement) is not None
         ]
-        if len(spots) > 1:
+        if len(spots) > 1 and _has_intervals(arm.metrics["composite"] for arm, _, _ in spots):
             charts[title] = _scatter(report, spots, title, unit, f"trade{index}")
     return charts
 
@@ -230,6 +235,6 @@ def _timeline(
         axes.set_ylim(limits)
         ticks = [start, (start + end) / 2, end]
         pattern = "%d %b" if end - start > 3 * 86400 else "%a %H:%M" if end - start > 600 else "%X"
-        axes.set_xticks(ticks, [f"{datetime.fromtimestamp(t, UTC):{pattern}}" for t in ticks])
+        axes.set_xticks(ticks, [f"{wording.utc(t):{pattern}}" for t in ticks])
         _points_axis(axes, 4)
         return inline(axes, name, f"Net improvement of {label(arm, 60)} as sessions came in")

@@ -71,6 +71,22 @@ def categories(report: Report) -> Grid:
     return Grid("The composite in each category", [Cell("Arm"), *header], rows)
 
 
+def feedback(report: Report) -> Grid:
+    metrics = report.feedback_metrics
+    rows = [
+        [
+            name_cell(arm),
+            *(
+                _cell(report, arm.feedback[m.key], {"arm": arm.name, "feedback": m.key}, m)
+                for m in metrics
+            ),
+        ]
+        for arm in summary.ranked(report)
+    ]
+    header = [Cell(m.label, "points" if m.unit == "points" else "as posted") for m in metrics]
+    return Grid("Posted feedback", [Cell("Arm"), *header], rows if metrics else [])
+
+
 def weeks(report: Report) -> Grid:
     arms = summary.ranked(report)
     header = [Cell(wording.day(point.start)) for point in arms[0].weekly[-RECENT_WEEKS:]]

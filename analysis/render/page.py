@@ -2,9 +2,9 @@
 
 import base64
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -13,6 +13,9 @@ from analysis.render import advice, charts, details, maps, summary, tables, word
 from analysis.render.escaping import printable
 from analysis.report.model import Report
 
+if TYPE_CHECKING:
+    from analysis.render.excerpts import Excerpt
+
 STYLE = (files(__package__) / "templates" / "style.css").read_text(encoding="utf-8")
 _STYLE_HASH = base64.b64encode(hashlib.sha256(STYLE.encode()).digest()).decode()
 # No script runs and nothing is fetched, even if some text were to escape its escaping.
@@ -20,8 +23,6 @@ POLICY = (
     f"default-src 'none'; style-src 'sha256-{_STYLE_HASH}'; img-src data:; "
     "base-uri 'none'; form-action 'self'"
 )
-
-Linker = Callable[[Mapping[str, str]], str]
 
 
 def _finalize(value: Any) -> Any:
@@ -50,5 +51,5 @@ templates.globals |= {
 }
 
 
-def as_html(report: Report) -> str:
-    return templates.get_template("report.html").render(report=report, link=None, excerpts=None)
+def as_html(report: Report, excerpts: "Sequence[Excerpt] | None" = None) -> str:
+    return templates.get_template("report.html").render(report=report, link=None, excerpts=excerpts)

@@ -1,5 +1,6 @@
 """What a reader sees first: which model, by how much, how sure, at what cost."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from analysis.render import wording
@@ -16,8 +17,8 @@ class Fact:
     arm: str | None = None  # whose sessions lie behind it
 
 
-def simulated(report: Report) -> bool:
-    return "simulated" in report.method.versions.values()
+def simulated(versions: Mapping[str, str]) -> bool:
+    return "simulated" in versions.values()
 
 
 def failed_checks(report: Report) -> list[Check]:
@@ -114,7 +115,7 @@ def facts(report: Report) -> list[Fact]:
         Fact(
             "By how much",
             f"{wording.signed(effect.difference)} points",
-            f"{arm.name} against {against.name}, on a composite score of 0 to 100",
+            f"{arm.name} against {against.name}, on a score out of 100",
             arm.name,
         ),
         Fact("How sure", bounds, kind, arm.name),
@@ -156,5 +157,7 @@ def _cost(arm: ArmReport, other: ArmReport) -> Fact:
         answer = wording.dollars(own)
         detail = f"a session for {arm.name}, against {wording.dollars(theirs)} for {other.name}"
     if None not in (waits := (arm.latency.median_ms, other.latency.median_ms)):
-        detail += "; {} a request against {}".format(*map(wording.duration, waits))
+        detail += ". Median wait {} against {}".format(
+            *(wording.duration(wait).replace(" ", "\N{NO-BREAK SPACE}") for wait in waits)
+        )
     return Fact("At what cost", answer, detail, arm.name)

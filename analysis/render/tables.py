@@ -16,6 +16,8 @@ def leaderboard(report: Report) -> Grid:
         f"Net is the gain over {summary.baseline(report)} in the composite score, which runs from "
         "0 to 100. Positive is always better."
     ]
+    if report.baseline == "average" and summary.ranks_hold(report):
+        notes.append(f"An arm's lead over {against} is the gap between their two figures.")
     header = cells("Arm", f"Against {against}", "Net", "95% interval", "Mean", "Sessions")
     rows = [
         [
@@ -53,10 +55,13 @@ def _status(arm: ArmReport) -> Cell:
     )
 
 
-def _figures(estimate: Estimate, metric: Metric | None, behind: Mapping[str, str]) -> list[Cell]:
+def _figures(
+    estimate: Estimate, metric: Metric | None, behind: Mapping[str, str] | None
+) -> list[Cell]:
+    is_baseline = estimate.low == estimate.high == 0
     return [
         Cell(wording.signed(estimate.net_improvement, metric), behind=behind),
-        Cell(wording.interval(estimate, metric)),
+        Cell("baseline" if is_baseline else wording.interval(estimate, metric)),
         Cell(wording.mean(estimate.mean, metric)),
         Cell(wording.count(estimate.n)),
     ]
@@ -91,7 +96,7 @@ def costs(report: Report) -> Grid:
 
 
 # A row's label, its metric, the filter for its sessions, and an estimate for each name.
-_Group = tuple[str, Metric | None, Mapping[str, str], Mapping[str, Estimate]]
+_Group = tuple[str, Metric | None, Mapping[str, str] | None, Mapping[str, Estimate]]
 
 
 def _listing(title: str, heads: Sequence[str], groups: Iterable[_Group], *notes: str) -> Grid:
@@ -102,7 +107,7 @@ def _listing(title: str, heads: Sequence[str], groups: Iterable[_Group], *notes:
             continue
         for index, (name, estimate) in enumerate(estimates.items()):
             thin |= estimate.low is None
-            figures = _figures(estimate, metric, {heads[1].lower(): name, **behind})
+            figures = _figures(estimate, metric, behind and {heads[1].lower(): name, **behind})
             rows.append([Cell("" if index else label), Cell(name), *figures])
     gaps = ["n/a: too few sessions, or no variation, to support the figure."] * thin
     return Grid(title, cells(*heads, *_FIGURES), rows, 2, [*notes, *gaps, *_reasons(absent)])
@@ -171,7 +176,7 @@ def other_views(report: Report) -> Grid:
             arm.name: arm.without_heaviest_user for arm in arms if arm.without_heaviest_user
         },
     }
-    groups: list[_Group] = [(label, None, {}, found) for label, found in views.items()]
+    groups: list[_Group] = [(label, None, None, found) for label, found in views.items()]
     notes = [f"Your task mix is {mix}."] * bool(mix)
     return _listing("The composite, taken other ways", ("View", "Arm"), groups, *notes)
 

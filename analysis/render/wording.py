@@ -1,6 +1,6 @@
 """How figures are written, the same in every format."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from analysis.report.model import Difference, Estimate, Metric, Rank, Status
 
@@ -21,7 +21,8 @@ def signed(value: float | None, metric: Metric | None = None) -> str:
         return MISSING
     if metric and metric.unit == "value":
         return f"{value:+,.4g}"
-    return f"{value:+.1f}" if round(value, 1) else "0.0"
+    # An end just off zero keeps its sign, which decides how the interval is marked.
+    return f"{value:+.{1 if round(value, 1) else 2}f}" if round(value, 2) else "0.0"
 
 
 def span(low: float | None, high: float | None, metric: Metric | None = None) -> str:
@@ -66,6 +67,10 @@ def duration(milliseconds: float | None) -> str:
     return f"{milliseconds:.0f} ms" if milliseconds < 1000 else f"{milliseconds / 1000:,.1f} s"
 
 
+def utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
+
+
 def day(moment: datetime) -> str:
     return f"{moment.day} {moment:%b %Y}"
 
@@ -81,6 +86,14 @@ def rank_range(place: Rank) -> str:
 def words(key: str) -> str:
     """One of our own keys, such as a topic or a finding, as a reader would say it."""
     return key.replace("_", " ")
+
+
+def clipped(text: str, most: int) -> str:
+    """Cut in the middle: a request leads its message, and an error ends its output."""
+    if len(text) <= most:
+        return text
+    gap = counted(len(text) - most, "character")
+    return f"{text[: most // 2]} [… {gap} left out …] {text[-(most // 2) :]}"
 
 
 def tone(figure: Estimate | Difference) -> str:

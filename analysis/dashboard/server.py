@@ -1,0 +1,95 @@
+"""Serves the pages."""
+
+import asyncio
+import logging
+import os
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from aiohttp import web
+
+from analysis.dashboard import access, pages
+from analysis.dashboard.view import View
+from analysis.render.page import POLICY
+from proxy.config import load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log, LogUnavailable
+
+_HEADERS = {
+    "Content-Security-Policy": f"{POLICY}; frame-ancestors 'none'",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-store",
+}
+_PAGES = {"/": pages.report, "/sessions": pages.sessions, "/transcript": pages.transcript}
+
+Page = Callable[[View], str]
+
+
+def serve(
+    config_path: Path, experiment: str | None, host: str, port: int, announce: Callable[[str], None]
+) -> None:
+    """Until SIGTERM or SIGINT. `experiment` is the one to open on; `announce` gets the address."""
+    token = os.environ.get(access.TOKEN_VARIABLE, "").strip()
+    access.check_exposure(host, token)
+    defaults = {"experiment": experiment} if experiment else {}
+    # What would make every page fail is refused now.
+    Log(View(load_config(config_path), defaults).config.storage.url).close()
+    listener = _listen(host, port)
+    url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
+    # aiohttp's reports of malformed requests quote them, token and all.
+    logging.getLogger("aiohttp.server").setLevel(logging.CRITICAL)
+    app = _build_app(config_path, defaults, token)
+    web.run_app(
+        app, sock=listener, access_log=None, shutdown_timeout=1, print=lambda _: announce(url)
+    )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server(
+            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+        )
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise NetliftError(
+            f"cannot listen on {host} port {port}: {cause.lower()}; give another --host or --port"
+        ) from None
+
+
+def _build_app(config_path: Path, defaults: Mapping[str, str], token: str) -> web.Application:
+    # One thread: matplotlib's settings are global, and two extractions would repeat each other.
+    worker = ThreadPoolExecutor(1)
+
+    def draw(page: Page, query: Mapping[str, str]) -> tuple[int, str]:
+        view = None
+        try:
+            view = View(load_config(config_path), query)
+            return 200, page(view)
+        except NetliftError as error:
+            status = {LogUnavailable: 503, pages.NotFound: 404}.get(type(error), 400)
+            return status, pages.problem(view, str(error))
+        except Exception:
+            logging.exception("a page failed")
+            return 500, pages.problem(None, "This page failed; the dashboard's output says why")
+
+    def handler(page: Page) -> Callable[[web.Request], Awaitable[web.Response]]:
+        async def handle(request: web.Request) -> web.Response:
+            access.admit(request, token)
+            query = {**defaults, **{key: value for key, value in request.query.items() if value}}
+            status, html = await asyncio.wrap_future(worker.submit(draw, page, query))
+            return web.Response(status=status, text=html, content_type="text/html")
+
+        return handle
+
+    async def protect(_: web.Request, response: web.StreamResponse) -> None:
+        response.headers.update(_HEADERS)
+
+    app = web.Application()
+    app.add_routes([web.get(path, handler(page)) for path, page in _PAGES.items()])
+    app.on_response_prepare.append(protect)
+    return app

@@ -1,0 +1,56 @@
+"""What one request asks to see."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from functools import cached_property
+from urllib.parse import urlencode
+
+from analysis.report.study import Scope
+from analysis.report.table import category_of
+from analysis.signals import load_trial
+from analysis.trial import Trial
+from analysis.window import read_window
+from proxy.config import Config
+from proxy.errors import NetliftError
+
+_FILTERS = ("since", "until", "category", "baseline", "open")
+
+
+class View:
+    def __init__(self, config: Config, query: Mapping[str, str]) -> None:
+        if not config.experiments:
+            raise NetliftError("the config has no experiment; add an [experiments.NAME] section")
+        self.config, self.query = config, query
+        self.experiment = query.get("experiment") or next(iter(config.experiments))
+        if self.experiment not in config.experiments:
+            known = ", ".join(config.experiments)
+            raise NetliftError(f"the config has no experiment {self.experiment!r}; it has {known}")
+        self.settings = config.experiments[self.experiment]
+        # Taken before the log is read, so that no session counts as finished with turns unread.
+        self.now = datetime.now(UTC)
+        # The filters' choices, which grow once the log is read.
+        self.arms = list(self.settings.arms)
+        self.categories = [query["category"]] if "category" in query else []
+
+    @cached_property
+    def trial(self) -> Trial:
+        trial = load_trial(self.config, self.experiment)
+        logged = (name for epoch in trial.epochs for name in epoch.arms.probabilities)
+        self.arms = list(dict.fromkeys([*self.arms, *logged]))
+        self.categories = sorted({category_of(session) for session in trial.sessions})
+        return trial
+
+    @cached_property
+    def scope(self) -> Scope:
+        window = read_window(self.query.get("since"), self.query.get("until"), self.now)
+        return Scope(self.now, *window, self.query.get("category"), "open" in self.query)
+
+    def address(self, path: str, extra: Mapping[str, str] | None = None) -> str:
+        """Keeps the filters. Relative, so that a reverse proxy may serve it under a prefix."""
+        kept = {key: self.query[key] for key in _FILTERS if key in self.query}
+        query = {"experiment": self.experiment, **kept, **(extra or {})}
+        return f"./{path}?{urlencode({k: v for k, v in query.items() if v}, errors='replace')}"
+
+    def link(self, behind: Mapping[str, str]) -> str:
+        """A cell's filter names one session, or finds a list of them."""
+        return self.address("transcript" if "id" in behind else "sessions", behind)
