@@ -11,7 +11,7 @@ from analysis.language import feedback, tasks
 from analysis.language.encoder import Encoder, Pretrained
 from analysis.language.graph import Floats
 from analysis.language.pretrained import EncoderUnavailable, locate
-from analysis.language.reading import Reading, TaskProfile, Utterance
+from analysis.language.reading import Reading, TaskProfile, Utterance, silence
 from analysis.language.version import VERSION, WEIGHTS_FILE
 
 __all__ = ["VERSION", "Classifier", "EncoderUnavailable"]
@@ -36,7 +36,7 @@ class Classifier:
         texts = [text for text in inputs.values() if text]
         scores = dict(zip(texts, self.logits(texts), strict=True))
         return [
-            feedback.interpret(scores[text]) if (text := inputs[utterance]) else feedback.silence()
+            feedback.interpret(scores[text]) if (text := inputs[utterance]) else silence()
             for utterance in utterances
         ]
 

@@ -75,11 +75,6 @@ def interpret(scores: Floats) -> Reading:
     )
 
 
-def silence() -> Reading:
-    """The reading of a message in which the person typed nothing."""
-    return Reading(dict.fromkeys(LABELS, 0.0), (), 0.0, False, False, False, None)
-
-
 def _labels(flags: Mapping[str, float], side: str, pair: tuple[str, ...]) -> tuple[str, ...]:
     """The side is decided first: doubt between its two labels must not lose the message."""
     if flags[side] < _SURE_FEEDBACK:

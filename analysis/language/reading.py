@@ -5,8 +5,18 @@ from dataclasses import dataclass
 LABELS = ("confirmation", "praise", "complaint", "correction")
 POSITIVE = ("confirmation", "praise")
 NEGATIVE = ("complaint", "correction")
+SIGNAL_GROUPS = {label: (label,) for label in LABELS} | {"positive": POSITIVE, "negative": NEGATIVE}
 TOPICS = ("planning", "tool_use", "formatting", "wrong_result", "incomplete", "speed", "other")
 CATEGORIES = ("coding", "work", "chat")
+DEFINITIONS = {
+    "confirmation": "says that the result works or is right, or accepts it with an approving "
+    'word. Not a go-ahead on a proposal, or a bare "ok".',
+    "praise": "rates the work warmly. Not courtesy or sarcasm.",
+    "complaint": "says that the result is wrong, broken or missing, reports an error that followed "
+    "the work, or is annoyed with it. Not a new request, or a question on how something works.",
+    "correction": "tells the agent to fix, undo or change what it just did, because it was not "
+    "what they wanted. Not an added feature, or an answer to the agent's question.",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,11 @@ class Reading:
     """It is chat that has nothing to do with the work. Such a message has no labels."""
     topic: str | None
     """One of `TOPICS` for a complaint, else None."""
+
+
+def silence() -> Reading:
+    """The reading of a message in which the person typed nothing."""
+    return Reading(dict.fromkeys(LABELS, 0.0), (), 0.0, False, False, False, None)
 
 
 @dataclass(frozen=True)

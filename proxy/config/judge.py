@@ -10,5 +10,5 @@ class Judge(Section):
     upstream: str
     model: str = Field(min_length=1)
     price: Price | None = None
-    concurrency: int = Field(4, ge=1, le=256)
+    concurrency: int = Field(4, ge=1, le=32)
     spending_cap: float = Field(5, gt=0)  # US dollars in one run
