@@ -1,0 +1,146 @@
+"""Draws sessions for audit, and stores their labels.
+
+Sessions are taken in the order of a hash of their ids. That is a random order in which neither
+the arm nor the classifier has a say, and an audit that stops can go on where it left off.
+"""
+
+import hashlib
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+from sqlalchemy import select
+
+from analysis.audit.accuracy import Pair
+from analysis.judge.blindfold import Blindfold
+from analysis.language.denoise import edges
+from analysis.language.reading import Utterance
+from analysis.signals import load_trial, read_follow_ups, stored_readings
+from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache
+from proxy.config import Config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+from proxy.store.schema import TABLES
+
+Labels = dict[int, tuple[str, ...]]  # one session's, by turn id
+
+_MESSAGE_EDGE_CHARACTERS = 1_500
+_REPLY_CHARACTERS = 600
+
+
+@dataclass(frozen=True)
+class Draw:
+    session_id: str
+    messages: dict[int, Utterance]  # by turn id, as the auditor may see them
+    silent: tuple[str, ...] = ()
+    """Sessions drawn just before it that have no follow-up. They count as audited once it is:
+    without their share, the sample would overstate the classifier's error in each session."""
+
+
+class Audit:
+    def __init__(self, log: Log, config: Config, experiment: str) -> None:
+        self._log, self._config, self._experiment = log, config, experiment
+        self._blindfold = Blindfold(config.experiments.values())
+
+    def draws(self, *, include_open: bool) -> Iterator[Draw]:
+        """The enrolled sessions that still need labels, in the order in which to label them."""
+        ids = self._enrolled(include_open=include_open)
+        done, silent = self.labels(), list[str]()
+        for session_id in sorted(ids, key=lambda name: hashlib.sha256(name.encode()).digest()):
+            messages = self.messages(session_id)
+            if messages is None or (
+                session_id in done and messages.keys() <= done[session_id].keys()
+            ):
+                continue
+            if messages:
+                yield Draw(session_id, messages, tuple(silent))
+                silent.clear()
+            else:
+                silent.append(session_id)
+
+    def messages(self, session_id: str) -> dict[int, Utterance] | None:
+        """None if the session's text is gone."""
+        found = read_follow_ups(self._log, self._config, self._experiment, session_id)
+        if found is None:
+            return None
+        cover = self._blindfold.cover
+        return {
+            turn_id: Utterance(
+                cover(edges(utterance.text, _MESSAGE_EDGE_CHARACTERS)),
+                cover(utterance.previous_assistant or "")[-_REPLY_CHARACTERS:],
+            )
+            for turn_id, utterance in found.items()
+        }
+
+    def labels(self) -> dict[str, Labels]:
+        """Those of every session audited so far."""
+        readings, assignments = TABLES["readings"].c, TABLES["assignments"].c
+        query = select(readings.session_id, readings.turn_id, readings.data).where(
+            readings.reader == AUDIT,
+            readings.session_id == assignments.session_id,
+            assignments.experiment == self._experiment,
+        )
+        sessions: dict[str, Labels] = {}
+        with self._log.transaction() as connection:
+            for session_id, turn_id, data in connection.execute(query):
+                labels = sessions.setdefault(session_id, {})
+                if turn_id != WHOLE_SESSION:
+                    labels[turn_id] = tuple(msgspec.json.decode(data))
+        return sessions
+
+    def store(self, labelled: Sequence[tuple[Draw, Labels]]) -> None:
+        cache = Cache(self._log)
+        for draw, labels in labelled:
+            for session_id in (*draw.silent, draw.session_id):
+                cache.put_reading(session_id, WHOLE_SESSION, AUDIT, b"[]")
+            for turn_id, chosen in labels.items():
+                cache.put_reading(draw.session_id, turn_id, AUDIT, msgspec.json.encode(chosen))
+        cache.commit()
+        if cache.problem:
+            raise NetliftError(f"the labels were not saved: {cache.problem}")
+
+    def take_back(self, sheet: Mapping[str, Labels]) -> int:
+        """Stores the sessions of a sheet whose every message is labelled. Returns their number."""
+        whole = {
+            session_id: Draw(session_id, messages)
+            for session_id, labels in sheet.items()
+            if (messages := self.messages(session_id)) and messages.keys() <= labels.keys()
+        }
+        new = whole.keys() - self.labels().keys()
+        # An open session in the sheet shows that it was drawn from among the open ones too.
+        draws = self.draws(include_open=not new <= set(self._enrolled(include_open=False)))
+        while new and (draw := next(draws, None)):
+            if draw.session_id in new:
+                new.remove(draw.session_id)
+                whole[draw.session_id] = draw
+        self.store([(draw, sheet[session_id]) for session_id, draw in whole.items()])
+        return len(whole)
+
+    def comparisons(self) -> tuple[list[list[Pair]], list[str]]:
+        """Each audited session's labels beside the machine's, and notes on any left out."""
+        audited = self.labels()
+        if not audited:
+            return [], ["No session is labelled yet."]
+        notes = load_trial(self._config, self._experiment).notes
+        found = stored_readings(self._log, self._config, audited)
+        sessions = [
+            [(given, found[key, turn].labels) for turn, given in labels.items()]
+            for key, labels in audited.items()
+            if all((key, turn) in found for turn in labels)
+        ]
+        if unread := len(audited) - len(sessions):
+            left_out = f"Audited sessions with no machine labels to compare: {unread:,}."
+            return sessions, [left_out, *notes.values()]
+        return sessions, []
+
+    def _enrolled(self, *, include_open: bool) -> list[str]:
+        columns = TABLES["assignments"].c
+        query = select(columns.session_id).where(
+            columns.experiment == self._experiment, columns.exclusion.is_(None)
+        )
+        if not include_open:
+            follow_up = self._config.experiments[self._experiment].follow_up
+            query = query.where(columns.started_at <= time.time() - follow_up.total_seconds())
+        with self._log.transaction() as connection:
+            return list(connection.scalars(query))
