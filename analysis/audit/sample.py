@@ -124,7 +124,7 @@ class Audit:
             return [], ["No session is labelled yet."]
         notes = load_trial(self._config, self._experiment).notes
         found = stored_readings(self._log, self._config, audited)
-        sessions = [
+        sessions: list[list[Pair]] = [
             [(given, found[key, turn].labels) for turn, given in labels.items()]
             for key, labels in audited.items()
             if all((key, turn) in found for turn in labels)
