@@ -40,7 +40,6 @@ class History:
             return
         session_id = self._find_session(conversation)
         if session_id is None:
-            self._tally.known_turns += len(conversation.steps)
             return
         recorder, steps = self._recorder, conversation.steps
         keys = _step_keys(session_id, steps)
@@ -62,13 +61,17 @@ class History:
             recorder.commit_if_full()
 
     def _find_session(self, conversation: Conversation) -> str | None:
-        """None if the log has it by another way: through the proxy, or from an export."""
+        """None if it was forgotten, or if it came through the proxy or from an export."""
         keys = [link_key(None, IMPORTED, name) for name in dict.fromkeys(conversation.names)]
         links = self._recorder.rows("links", keys)
         session_id = next((Link(*links[key]).session_id for key in keys if key in links), None)
         if session_id is None:
             session_id = keys[0][:10].hex()
+            if any(self._recorder.was_forgotten(key[:10].hex()) for key in keys):
+                self._tally.forgotten.add(session_id)
+                return None
             if not self._logged_names.isdisjoint([session_id, *conversation.names]):
+                self._tally.known_turns += len(conversation.steps)
                 return None
         for key in keys:
             if key not in links:

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from proxy.config import Config
 from proxy.masking import Masker
-from proxy.store import recorder
+from proxy.store import erasure, recorder
 from proxy.store.log import Log
 from proxy.store.recorder import Exchange, Recorder
 from proxy.store.records import Turn
@@ -26,6 +26,13 @@ class FileRecorder(Recorder):
         self._waiting: dict[tuple[str, object], Sequence[Any]] = {}
         self._hashed: dict[int, tuple[object, bytes]] = {}
         self._hashed_for: str | None = None
+        marks = TABLES["erasures"].c
+        with log.transaction() as connection:
+            forgotten = select(marks.key).where(marks.forgotten_at.is_not(None))
+            self._forgotten = set(connection.scalars(forgotten))
+
+    def was_forgotten(self, session_id: str) -> bool:
+        return erasure._mark_key(session_id) in self._forgotten
 
     def rows(self, table: str, keys: Iterable[Any]) -> dict[Any, Sequence[Any]]:
         """The first three columns of those turns or links that are stored, or waiting to be."""
@@ -46,7 +53,7 @@ class FileRecorder(Recorder):
         """A turn alone, with its text if it has any. Its calls and results are the caller's."""
         turn.error = turn.error and self.masker.mask_text(turn.error)
         self._insert("turns", *structs.astuple(turn), self._pack(exchange) if exchange else None)
-        self._pending_ids.add(turn.id)
+        self._pending[turn.id] = turn
 
     def add_prompt(self, turn: Turn, key: int, text: str) -> None:
         message = {"role": "user", "content": text}

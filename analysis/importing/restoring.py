@@ -64,6 +64,9 @@ class Restorer:
         except (msgspec.DecodeError, ValueError) as error:
             raise Damaged(f"not a whole record of an export: {str(error)[:200]}") from None
         recorder = self._recorder
+        if recorder.was_forgotten(record.id):
+            self._tally.forgotten.add(record.id)
+            return
         stored = recorder.rows("turns", (int(turn.id) for turn in record.turns))
         if any(row[1] != record.id for row in stored.values()):
             raise Damaged("its turns have ids that another session in the log has")

@@ -16,9 +16,11 @@ from proxy.turn import Json
 
 NAME = "SWE-agent"
 
-_TASK = re.compile(
-    r"<pr_description>\n(.*)\n</pr_description>|\nISSUE:\n(.*)\n\nINSTRUCTIONS:|\A(.*?)\n+INSTRUCTIONS:",
-    re.DOTALL,
+# What its usual templates put around the task.
+_AROUND_TASK = (
+    ("<pr_description>\n", "\n</pr_description>"),
+    ("\nISSUE:\n", "\nINSTRUCTIONS:"),
+    ("", "\nINSTRUCTIONS:"),
 )
 # Its own commands, which are not shell syntax.
 _OWN_COMMANDS = re.compile(
@@ -90,8 +92,12 @@ def _opening(entries: list[Json], task: str) -> list[Json]:
         return []
     prompt = texts[given[0]]
     if not task or task not in prompt:
-        found = _TASK.search(prompt)
-        task = found[found.lastindex or 0] if found else prompt
+        inner = (
+            prompt[prompt.find(before) + len(before) :].rpartition(after)[0].strip()
+            for before, after in _AROUND_TASK
+            if before in prompt
+        )
+        task = next(filter(None, inner), prompt)
     texts[given[0]] = prompt.replace(task, "(see the user's message)", 1) if task != prompt else ""
     return [
         {"role": "system", "content": "\n\n".join(filter(None, texts))},

@@ -1,0 +1,1 @@
+"""Samples a private set of test cases from the log."""

@@ -1,0 +1,51 @@
+from collections import Counter
+from pathlib import Path
+
+import click
+
+from analysis.evalset.sampling import Sample, sample
+from analysis.export import write_jsonl
+from analysis.render.escaping import printable
+from netlift.masking import config_masker
+from netlift.options import config_option, open_output, output_option
+from proxy.config import load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+
+
+@click.command()
+@config_option
+@click.option(
+    "--size",
+    type=click.IntRange(1, 5_000),
+    default=200,
+    show_default=True,
+    help="The most cases to take.",
+)
+@click.option("--seed", default=0, show_default=True, help="One log and seed give one set.")
+@output_option
+def command(config_path: Path, size: int, seed: int, output: Path | None) -> None:
+    """Sample frequent tasks and typical failures from the log, as JSONL for `netlift replay`."""
+    config = load_config(config_path)
+    with Log(config.storage.url) as log, open_output(output) as file:
+        drawn = sample(log, config, config_masker(config), size=size, seed=seed)
+        if not drawn.cases:
+            raise NetliftError(
+                "the log has no answered request whose text is kept; serve some sessions, or "
+                "read past ones with `netlift import`"
+            )
+        write_jsonl(drawn.cases, file)
+    for line in (*_summary(drawn, size), *drawn.notes):
+        click.echo(printable(line), err=True)
+
+
+def _summary(drawn: Sample, size: int) -> list[str]:
+    cases, sessions = drawn.cases, drawn.profile.total()
+    short = f", all that the log has of the {size:,} asked for" if len(cases) < size else ""
+    lines = [f"Cases: {len(cases):,}{short}. Near-duplicates left out: {drawn.near_duplicates:,}."]
+    for category, count in drawn.profile.most_common():
+        kinds = Counter(case.kind for case in cases if case.category == category)
+        detail = "".join(f", {number:,} {kind}" for kind, number in kinds.most_common())
+        shares = f"{count / sessions:.0%} of sessions, {kinds.total() / len(cases):.0%} of cases"
+        lines.append(f"  {category}: {shares}{detail}")
+    return lines

@@ -1,0 +1,138 @@
+import asyncio
+from pathlib import Path
+
+import click
+import msgspec
+
+from analysis.render.escaping import printable
+from analysis.replay.asking import Asker, Target
+from analysis.replay.cases import read_cases
+from analysis.replay.judging import configured_judge
+from analysis.replay.runs import Run, usual_run
+from analysis.replay.screen import Screen
+from analysis.replay.text import as_text
+from netlift.experiments import choose_experiment
+from netlift.masking import config_masker
+from netlift.options import config_option, experiment_option
+from netlift.sending import sender
+from proxy.config import Config, Experiment, load_config
+from proxy.errors import NetliftError
+
+_EXIT_STATUS = {"regression": 3, "withheld": 4}
+_EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+@click.command()
+@config_option
+@experiment_option
+@click.argument("cases_path", metavar="CASES", type=_EXISTING_FILE)
+@click.option(
+    "--arm",
+    "arm_names",
+    multiple=True,
+    metavar="NAME",
+    help="Repeat it for several. By default the control and every arm whose weight is above 0.",
+)
+@click.option(
+    "--against",
+    type=_EXISTING_FILE,
+    metavar="RUN",
+    help="Compare with this stored run, instead of with the control.",
+)
+@click.option(
+    "--run",
+    "run_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    metavar="FILE",
+    help="Store the replies here, and reuse any that it holds. By default, a file beside CASES.",
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=4,
+    show_default=True,
+    help="Requests at a time.",
+)
+@click.option(
+    "--spending-cap",
+    type=click.FloatRange(0, min_open=True),
+    default=20.0,
+    show_default=True,
+    metavar="DOLLARS",
+    help="Refuse a higher estimate, and stop once this is spent.",
+)
+@click.option("--dry-run", is_flag=True, help="Estimate the cost and send nothing.")
+@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
+def command(
+    config_path: Path,
+    experiment: str | None,
+    cases_path: Path,
+    arm_names: tuple[str, ...],
+    against: Path | None,
+    run_path: Path | None,
+    concurrency: int,
+    spending_cap: float,
+    dry_run: bool,
+    format_name: str,
+) -> None:
+    """Screen arms on an eval set, by scoring their next step. No command is ever run.
+
+    Exits 3 on a regression, and 4 when there can be no verdict.
+    """
+    config = load_config(config_path)
+    chosen = config.experiments[choose_experiment(config, config_path, experiment)]
+    cases = read_cases(cases_path)
+    run = Run(run_path) if run_path else usual_run(cases_path)
+    if against and against.resolve() == run.path.resolve():
+        raise NetliftError(f"{against} would be compared with itself; give --run another file")
+    targets = _targets(config, chosen, arm_names)
+    judge = configured_judge(config)
+    screen = Screen(cases, targets, chosen.control, run, Run(against) if against else None, judge)
+    sentences, dollars = screen.estimate()
+    if dry_run and judge and (questions := screen.expected_questions()):
+        sentences.append(str(judge.estimate(questions)))
+    for sentence in sentences:
+        click.echo(printable(sentence), err=not dry_run)
+    if dry_run:
+        return
+    if not dollars <= spending_cap:
+        raise NetliftError(
+            f"the replay would cost about ${dollars:,.2f}, above the cap of ${spending_cap:g}; "
+            "raise --spending-cap, or take fewer cases"
+        )
+    if judge:
+        judge.approve(screen.expected_questions())
+    for target in targets:
+        config.upstreams[target.arm.upstream].api_key()
+    screen.begin()
+    problems = asyncio.run(_ask(config, screen, concurrency, spending_cap))
+    screen.ask_judge()
+    results = screen.finish(problems)
+    click.echo(msgspec.json.encode(results).decode() if format_name == "json" else as_text(results))
+    raise SystemExit(_EXIT_STATUS.get(results.verdict, 0))
+
+
+def _targets(config: Config, experiment: Experiment, names: tuple[str, ...]) -> list[Target]:
+    arms = experiment.arms
+    live = [name for name in arms if arms[name].weight or name == experiment.control]
+    targets = []
+    for name in dict.fromkeys(names or live):
+        if name not in arms:
+            raise NetliftError(f"no arm is called {name!r}; there are {', '.join(arms)}")
+        upstream = config.upstreams[arms[name].upstream]
+        if upstream.forward_credentials:
+            raise NetliftError(
+                f"arm {name!r} takes each client's own credential, and a replay has no client; "
+                "add an arm with weight = 0 whose upstream has an api_key_env"
+            )
+        targets.append(Target(name, arms[name], upstream.provider))
+    return targets
+
+
+async def _ask(config: Config, screen: Screen, concurrency: int, cap: float) -> dict[str, str]:
+    # Guessing at secrets would change the commands that are scored.
+    masker = config_masker(config, guess=False)
+    async with sender(config) as send:
+        asker = Asker(screen.run, send, masker, cap)
+        await asker.ask(screen.jobs, concurrency)
+    return asker.problems
