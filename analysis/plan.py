@@ -72,8 +72,11 @@ def plan(
     )
 
 
-def observed_sd(study: Study) -> float:
-    """The composite's spread within arms, in points, by the estimator that the report uses."""
+def observed_sd(study: Study) -> float | None:
+    """The composite's spread within arms, in points, by the estimator that the report uses.
+
+    None if the sessions are too few, or too alike, to show it.
+    """
     outcome, drawn = study.headline("composite"), study.design.drawn
     values = outcome.values if outcome.predicted is None else outcome.values - outcome.predicted
     sizes = np.bincount(drawn)
@@ -82,10 +85,7 @@ def observed_sd(study: Study) -> float:
         residuals = values - (np.bincount(drawn, values) / np.maximum(sizes, 1))[drawn]
         if (sd := 100 * math.sqrt(residuals @ residuals / freedom)) > 1e-6:
             return sd
-    raise NetliftError(
-        f"the log's {len(drawn):,} finished sessions are too few, or too alike, to show how much "
-        "outcomes vary; state it with --sd or --rate"
-    )
+    return None
 
 
 def configured_weights(study: Study) -> list[float]:

@@ -1,16 +1,17 @@
 import math
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
+from analysis.importing.profile import read_profile
+from analysis.plan import Need, Plan, configured_weights, observed_sd, plan
+from analysis.report.study import Scope, Study
 from netlift.api import read_trial
 from netlift.options import config_option, experiment_option
-
-if TYPE_CHECKING:
-    from analysis.plan import Need, Plan
+from proxy.config import load_config
+from proxy.errors import NetliftError
 
 
 def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
@@ -78,9 +79,6 @@ def command(
     format_name: str,
 ) -> None:
     """Work out the sessions and days needed to find an effect."""
-    from analysis.plan import configured_weights, observed_sd, plan
-    from analysis.report.study import Scope, Study
-
     if sd and rate:
         raise click.UsageError("give --sd or --rate, not both")
     if rate:
@@ -93,17 +91,35 @@ def command(
         )
     else:
         study = Study(*read_trial(config_path, experiment), Scope(datetime.now(UTC)))
+        sd, pace = _from_log(config_path, study)
         found = plan(
             effect,
-            observed_sd(study),
+            sd,
             [1] * arms if arms else configured_weights(study),
             power=power,
-            sessions_per_day=sessions_per_day or study.sessions_per_day,
+            sessions_per_day=sessions_per_day or pace,
             planned_sessions=study.config.planned_sessions,
             follow_up=study.config.follow_up,
         )
     as_json = format_name == "json"
     click.echo(msgspec.json.encode(found).decode() if as_json else _describe(found))
+
+
+def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
+    """The spread and the pace: the experiment's own, or else those of imported history."""
+    if sd := observed_sd(study):
+        return sd, study.sessions_per_day
+    history = read_profile(load_config(config_path), study.config)
+    if history and history.sd:
+        source = f"Planning from {history.sessions:,} imported sessions (observational)."
+        click.echo("\n".join([source, *history.notes]), err=True)
+        return history.sd, history.sessions_per_day or study.sessions_per_day
+    waiting = f" ({study.open:,} more are within their follow-up)" if study.open else ""
+    raise NetliftError(
+        f"the log's {len(study.table.sessions):,} finished sessions{waiting} are too few, or too "
+        "alike, to show how much outcomes vary; state it with --sd or --rate, or bring in past "
+        "sessions with `netlift import`"
+    )
 
 
 def _binary_sd(rate: float, effect: float) -> float:
@@ -114,8 +130,8 @@ def _binary_sd(rate: float, effect: float) -> float:
     return math.sqrt(sum(share * (100 - share) for share in (rate, rate + effect)) / 2)
 
 
-def _describe(plan: "Plan") -> str:
-    def line(need: "Need") -> str:
+def _describe(plan: Plan) -> str:
+    def line(need: Need) -> str:
         days = "" if need.days is None else f", {need.days:,g} days"
         return f"{need.sessions:,} sessions{days}"
 

@@ -1,10 +1,15 @@
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 import netlift
 from netlift.options import config_option, experiment_option, open_output, output_option
 from netlift.window_options import include_open_option, since_option, until_option
+from proxy.config import load_config
+
+if TYPE_CHECKING:
+    from analysis.report import Report
 
 WORSE, WITHHELD = 3, 4
 FORMATS = ["table", "json", "csv", "md", "html"]
@@ -44,6 +49,11 @@ def _read_mix(_: click.Context, __: click.Parameter, text: str | None) -> dict[s
 )
 @output_option
 @click.option(
+    "--excerpts",
+    is_flag=True,
+    help="In HTML, quote each arm's latest complaint, correction and praise.",
+)
+@click.option(
     "--fail-if-worse",
     is_flag=True,
     help="Exit 3 if an arm is worse than the control, and 4 if the verdict is withheld.",
@@ -59,11 +69,16 @@ def command(
     task_mix: dict[str, float] | None,
     format_name: str | None,
     output: Path | None,
+    excerpts: bool,
     fail_if_worse: bool,
 ) -> None:
     """Show each arm's net improvement, and the verdict."""
     from analysis.render import render
 
+    extension = output.suffix.lower().removeprefix(".") if output else ""
+    format_name = format_name or (extension if extension in FORMATS else "table")
+    if excerpts and format_name != "html":
+        raise click.UsageError("only the HTML report has excerpts; add --format html")
     report = netlift.report(
         config_path,
         experiment=experiment,
@@ -74,8 +89,7 @@ def command(
         category=category,
         task_mix=task_mix,
     )
-    extension = output.suffix.lower().removeprefix(".") if output else ""
-    text = render(report, format_name or (extension if extension in FORMATS else "table"))
+    text = _with_excerpts(report, config_path) if excerpts else render(report, format_name)
     with open_output(output) as file:
         file.write(text.encode())
     verdict = report.verdict
@@ -85,3 +99,10 @@ def command(
     if fail_if_worse and verdict.status in ("withheld", "descriptive"):
         click.echo(verdict.sentence, err=True)
         raise SystemExit(WITHHELD)
+
+
+def _with_excerpts(report: "Report", config_path: Path) -> str:
+    from analysis.render.excerpts import read_excerpts
+    from analysis.render.page import as_html
+
+    return as_html(report, read_excerpts(load_config(config_path), report))

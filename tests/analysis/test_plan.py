@@ -7,7 +7,6 @@ from statsmodels.stats.power import NormalIndPower
 from analysis.inference import Design, Outcome, contrast
 from analysis.plan import observed_sd, plan
 from analysis.report.study import Scope, Study
-from proxy.errors import NetliftError
 from tests.support.trials import NOW, simulate
 
 
@@ -39,5 +38,4 @@ def test_the_spread_comes_from_the_log():
     effect = study.composite.between(1, 0)
     assert observed_sd(study) == pytest.approx(100 * effect.error * 2000**0.5 / 2, rel=0.02)
     assert study.sessions_per_day == pytest.approx(2000 / 42, rel=0.05)
-    with pytest.raises(NetliftError, match="--sd"):
-        observed_sd(Study(*simulate(10), Scope(NOW)))
+    assert observed_sd(Study(*simulate(10), Scope(NOW))) is None

@@ -90,6 +90,7 @@ def test_the_output_file_chooses_the_format(log_holds, tmp_path):
         (["report", "--task-mix", "coding=1,chat=nan"], "finite"),
         (["report", "--task-mix", "coding=-1,chat=2"], "negative"),
         (["report", "--category", "poetry"], "chat, coding, work"),
+        (["report", "--excerpts"], "--format html"),
         (["plan", "--sd", "20", "--rate", "50"], "not both"),
         (["plan", "--sd", "nan"], "not a number"),
         (["plan", "--rate", "99"], "cannot rise"),

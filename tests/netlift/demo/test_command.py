@@ -38,7 +38,8 @@ def demo(*options, **variables):
     assert [name for name, _, _ in rows] == ["atlas-2", "heron-70b", "atlas-1", "heron-8b"]
     assert all(abs(float(planted) - float(found)) < 7 for _, planted, found in rows), rows
     assert "The report found the planted order" in done.stdout
-    assert "atlas-2 is better than atlas-1" in done.stdout
+    # One fair draw in a thousand fails the sample-ratio check.
+    assert re.search("atlas-2 is better than atlas-1|FAILED: Sample ratio", done.stdout)
     return done.stdout
 
 
