@@ -89,6 +89,8 @@ def _carried(holder: Json, dropped: Dropped) -> Json:
     """A message or a tool result, without the blocks that chat has no form for."""
     if holder.get("is_error"):
         dropped.name("field", "is_error")
+    if holder.get("status") in ("running", "failed"):
+        dropped.name("field", "status")
     if not isinstance(holder.get("content"), list):
         return holder
     blocks = []
