@@ -58,6 +58,14 @@ def test_a_forwarded_login_is_left_in_place(connect):
     assert "requires_openai_auth = true" in connect("codex", **forwarded).stdout
 
 
+@pytest.mark.parametrize("client", [*CLIENTS, "other"])
+def test_a_key_is_asked_for_once_one_exists(connect, tmp_path, client):
+    assert "YOUR_NETLIFT_KEY" not in connect(client).output
+    CliRunner().invoke(main, ["keys", "add", "ada", "--config", str(tmp_path / "netlift.toml")])
+    assert "YOUR_NETLIFT_KEY" in connect(client).stdout
+    assert "x-netlift-key" in connect(client, upstream="forward_credentials = true").output
+
+
 def test_a_model_name_stays_text(connect):
     name = "gpt-\"$(x)' é"
     assert variables(connect("claude-code", "--model", name).stdout)["ANTHROPIC_MODEL"] == name
