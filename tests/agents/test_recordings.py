@@ -1,0 +1,51 @@
+"""Replays what real clients sent through the proxy, and checks the log.
+
+In the recordings, a vendor's prompt is cut to the words that identify it, and only the tools that
+were called remain. A turn names its headers, fields and messages by their place in `parts`.
+"""
+
+import json
+import tomllib
+from pathlib import Path
+
+import pytest
+
+from proxy.turn import ToolCall
+from tests.agents.notation import summary
+from tests.support.proxy import Proxy, two_arms
+from tests.support.upstream import Say, Upstream
+
+FOLDER = Path(__file__).parent / "recordings"
+RECORDINGS = {path.stem: json.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.json"))}
+EXPECTED = tomllib.loads((FOLDER / "expected.toml").read_text())
+
+
+def send(proxy, user, parts, turn):
+    body = {key: value for index in turn["fields"] for key, value in parts[index].items()}
+    history = "input" if "/responses" in turn["path"] else "messages"
+    body[history] = [parts[index] for index in turn["history"]]
+    headers = parts[turn["headers"]] | {"x-netlift-user": user}
+    proxy.http.post(turn["path"], json=body, headers=headers).raise_for_status()
+
+
+@pytest.fixture(scope="module")
+def log(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replay")
+    with Upstream() as upstream, Proxy(folder, two_arms(upstream.url)) as proxy:
+        for name, recording in RECORDINGS.items():
+            for turn in recording["turns"]:
+                calls = [ToolCall(*call) for call in turn["reply"].get("calls", [])]
+                upstream.queue(Say(turn["reply"].get("text", ""), calls))
+                send(proxy, name, recording["parts"], turn)
+        return proxy.sessions(turns=len(upstream.seen))
+
+
+@pytest.mark.parametrize("name", RECORDINGS)
+def test_a_recording_is_one_session_with_every_turn_right(log, name):
+    expected = EXPECTED[name].splitlines()
+    sessions = [session for session in log if session["user"] == name]
+    [unit] = [session for session in sessions if session["enrolled"]]
+    assert unit["client"] == RECORDINGS[name]["client"]
+    assert [summary(turn) for turn in unit["turns"]] == [e for e in expected if e[0] != "-"]
+    strays = [f"- {summary(turn)}" for s in sessions if s is not unit for turn in s["turns"]]
+    assert strays == [line for line in expected if line[0] == "-"]
