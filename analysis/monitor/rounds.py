@@ -13,7 +13,9 @@ from analysis.monitor.findings import Findings, History
 from analysis.monitor.guardrails import decide, pause_alerts
 from analysis.monitor.quality import check_quality
 from analysis.monitor.spending import Ledger, check_spending
+from analysis.render import printable
 from analysis.report.study import Scope, Study
+from analysis.signals import load_trial
 from proxy.config import Config
 from proxy.epochs import Epoch
 from proxy.store.log import Log
@@ -29,6 +31,7 @@ class Rounds:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.ledger = Ledger(log)
+        self._noted: set[tuple[str, str]] = set()
 
     def requests(self, config: Config, name: str) -> None:
         """The quick checks, which cannot wait for a follow-up: failures and spending."""
@@ -45,13 +48,15 @@ class Rounds:
 
     def outcomes(self, config: Config, name: str) -> Study | None:
         """The slow checks, on sessions whose follow-up has passed. None before the first epoch."""
-        from analysis.signals import load_trial
-
         if self.log.latest_epoch(name) is None:
             return None
         # Taken before the log is read, so that no session counts as finished with turns unread.
         scope = Scope(datetime.now(UTC))
         study = Study(load_trial(config, name), config.experiments[name], scope)
+        for code, note in study.trial.notes.items():
+            if (name, code) not in self._noted:
+                self._noted.add((name, code))
+                logger.warning("%s", printable(f"Experiment {name}: {note}"))
         history = History(study.trial.epochs, alerts.alerted_at(self.log, name))
         models = Findings(alerts=traffic.new_served_models(self.log, name))
         self._act(config, history, check_outcomes(study, history) + models)

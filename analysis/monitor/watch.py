@@ -16,6 +16,8 @@ from proxy.store.log import Log
 logger = logging.getLogger(__name__)
 
 REST = 10  # times as long as a look at the outcomes took, so that serving keeps the machine
+LONGEST_REST = 3600  # seconds
+LOOKS_PER_FOLLOW_UP = 48  # outcomes are a follow-up late in any case
 
 
 class Watcher:
@@ -26,6 +28,7 @@ class Watcher:
 
     def run(self, stop: threading.Event) -> None:
         """Reading outcomes can take minutes, so it has a thread that no outage waits for."""
+        logger.info("the monitor is watching")
         threading.Thread(target=self._follow_outcomes, args=(stop,), daemon=True).start()
         while True:
             with self._surviving("reload the config, so the old one stays"):
@@ -41,8 +44,11 @@ class Watcher:
         while True:
             started = time.monotonic()
             self._each_experiment("check the outcomes", self._rounds.outcomes)
-            rest = REST * (time.monotonic() - started)
-            if stop.wait(max(min(rest, 3600), self._config.monitor.interval.total_seconds())):
+            config = self._config
+            follow_ups = (e.follow_up.total_seconds() for e in config.experiments.values())
+            due = min(follow_ups, default=0) / LOOKS_PER_FOLLOW_UP
+            rest = min(max(due, REST * (time.monotonic() - started)), LONGEST_REST)
+            if stop.wait(max(rest, config.monitor.interval.total_seconds())):
                 return
 
     def _reload(self) -> None:

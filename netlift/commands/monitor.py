@@ -1,6 +1,7 @@
 import logging
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,8 +33,10 @@ def command(config_path: Path, once: bool) -> None:
             return
         stop = threading.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(number, lambda *_: stop.set())
-        if hasattr(os, "nice"):
+            # The handler may interrupt this thread while it holds the event's lock.
+            signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
+        if sys.platform != "win32":
+            signal.signal(signal.SIGHUP, signal.SIG_IGN)  # the config is read in every round
             os.nice(10)
         Watcher(config, config_path, log).run(stop)
     # A normal exit would abort if the outcomes' thread were inside the classifier.

@@ -4,14 +4,17 @@ import json
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import psutil
 import pytest
+from click.testing import CliRunner
 from prometheus_client.parser import text_string_to_metric_families
 
 from analysis.monitor import alerts
 from analysis.monitor.findings import Alert
 from analysis.monitor.spending import Ledger
+from netlift.cli import main
 from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
@@ -22,6 +25,12 @@ from tests.support.upstream import Raw, Say, Upstream, bash, spoken
 WATCHED = '[monitor]\ninterval = "200ms"\nwebhook_url_env = "TEST_HOOK"'
 DOWN = Raw(b'{"error": {"message": "overloaded"}}', status=503)
 A_DOLLAR_A_REPLY = "price = { input = 100000, output = 100000 }"
+
+
+@pytest.fixture(autouse=True)
+def no_encoder(monkeypatch, tmp_path):
+    """These tests need no human signals, and the encoder is slow to load."""
+    monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", str(tmp_path / "absent"))
 
 
 @pytest.fixture
@@ -84,8 +93,14 @@ def test_a_fallback_does_not_hide_the_failing_arm(serve, upstream):
     assert "to arm b failed" in proxy.run("monitor", "--once").stderr
 
 
-def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(serve, upstream):
-    proxy = serve(a="spending_cap = 5", b=f"spending_cap = 12\n{A_DOLLAR_A_REPLY}")
+def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(
+    serve, upstream, database_url
+):
+    storage = f'url = "{database_url}"'
+    proxy = serve(storage=storage)
+    # Caps added to a running proxy start no monitor of its own, to race with this test's.
+    capped = partial(two_arms, upstream.url, storage=storage, a="spending_cap = 5")
+    proxy.reload(capped(b=f"spending_cap = 12\n{A_DOLLAR_A_REPLY}"))
     earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
     begin(proxy, 11, headers={"x-netlift-arm": "b"}, history=earlier)
     begin(proxy, 3, headers={"x-netlift-arm": "a"})
@@ -98,7 +113,7 @@ def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(serve, ups
     message = "has spent $13.00, past its cap of $12.00"
     assert f"{message}. It is paused" in proxy.run("monitor", "--once").stderr
     assert message in proxy.run("resume", "b", status=2).stderr
-    proxy.reload(two_arms(upstream.url, b=f"spending_cap = 50\n{A_DOLLAR_A_REPLY}"))
+    proxy.reload(capped(b=f"spending_cap = 50\n{A_DOLLAR_A_REPLY}"))
     assert "b 50%" in proxy.run("resume", "b").stdout
 
     with open_log(proxy) as log:
@@ -108,13 +123,19 @@ def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(serve, ups
             assert spent.dollars == pytest.approx(13)
 
 
-def test_an_arm_with_broken_tool_calls_is_paused_as_worse(serve, upstream):
-    weights = "confirmation = 0, praise = 0, complaint = 0, correction = 0"
-    proxy = serve(experiment=f'follow_up = "1s"\ncomposite = {{ {weights} }}')
+def test_an_arm_with_broken_tool_calls_loses_traffic_and_is_paused(serve, upstream):
+    proxy = serve(experiment='follow_up = "1s"')
     upstream.script = lambda seen: Say(calls=[bash("ls", seen.body["model"].replace("-a", ""))])
     begin(proxy, 120, tools=[{"type": "function", "function": {"name": "model"}}])
     time.sleep(1)
-    assert "arm b is worse than a" in proxy.run("monitor", "--once").stderr
+    config = proxy.config.read_text()
+    adaptive = proxy.folder / "adaptive.toml"
+    adaptive.write_text(config.replace('"1s"', '"1s"\nadaptive = true\nguardrails = false'))
+    shifted = CliRunner().invoke(main, ["monitor", "--once", "--config", str(adaptive)])
+    assert "new sessions go to a 90%, b 10%" in shifted.stderr
+    assert "It is not paused: guardrails are off" in shifted.stderr
+    assert "no human signals" in shifted.stderr
+    assert "It is paused" in proxy.run("monitor", "--once").stderr
     begin(proxy, 20)
     assert set(upstream.models[-20:]) == {"model-a"}
 
@@ -132,13 +153,12 @@ def test_a_new_served_model_is_announced_as_plain_text(serve, upstream, hook):
     ]
 
 
-def test_racing_monitors_record_and_post_each_alert_once(tmp_path, hook):
-    url = f"sqlite:///{tmp_path}/log.db"
-    Log(url, create=True).close()
+def test_racing_monitors_record_and_post_each_alert_once(database_url, hook):
+    Log(database_url, create=True).close()
     events = [Alert("drift", "b", number, f"event {number}") for number in range(20)]
 
     def monitor(_):
-        with Log(url) as log:
+        with Log(database_url) as log:
             alerts.record(log, "coder", events)
             alerts.deliver(log, hook.url)
 
