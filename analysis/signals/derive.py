@@ -11,7 +11,7 @@ from analysis.signals import evidence, messages, steering, tasks
 from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, Shelf
 from analysis.signals.commands import UNSAFE
 from analysis.signals.evidence import Evidence
-from analysis.signals.readers import EVIDENCE, PROFILE, Readers, reads_feedback
+from analysis.signals.readers import EVIDENCE, Readers, job_of
 from analysis.signals.requests import Tariff, count_requests
 from analysis.signals.scope import Scope
 from analysis.signals.steps import Step, count_steps, counted, read_steps
@@ -20,7 +20,8 @@ from analysis.trial import HumanSignals, SessionOutcome
 from proxy.store.log import Log
 
 Caveat = Literal[
-    "unread",  # a reader was out of reach, so the next run tries again
+    "no_classifier",  # it was out of reach, so the next run tries again
+    "no_judge",
     "pruned_unread",  # its text was pruned before it was read
     "earlier_reader",  # its text is pruned, so another reader's labels stand
 ]
@@ -66,35 +67,36 @@ class Derivation:
         return [turn for turn in self.utterances if turn not in self.shelf.get(reader, {})]
 
     def take_readings(self, readers: Readers) -> None:
+        scope, reader = self.scope, readers.feedback_version
+        missing: Caveat = "no_judge" if readers.judge else "no_classifier"
         if self.first:
-            data = self._stored(self.first.turn.id, readers.profile_version)
+            data = self._stored(self.first.turn.id, readers.profile_version, "no_classifier")
             self.profile = msgspec.json.decode(data, type=TaskProfile) if data else None
         follow_ups = [turn_id for turn_id, turn in self.evidence.items() if turn.follow_up]
-        found = {turn_id: self._stored(turn_id, readers.feedback_version) for turn_id in follow_ups}
-        if self.scope.pruned - self.evidence.keys():
+        found = {turn_id: self._stored(turn_id, reader, missing) for turn_id in follow_ups}
+        # A silent session needs no reader, but to count only those would hide every complaint.
+        if readers.judge:
+            unseen = readers.feedback_is_down and not scope.pruned
+        else:
+            unseen = not self.profile and (readers.feedback_is_down or self.first is not None)
+        if scope.pruned - self.evidence.keys():
             self.caveats.add("pruned_unread")
-        elif readers.feedback_is_down and not self.scope.pruned:
-            # Silent sessions need no reader, but counting only those would flatter every arm.
-            self.caveats.add("unread")
-        elif self.scope.pruned and self.first and not self.profile and not readers.judge:
-            self.caveats.add("pruned_unread")
+        elif unseen:
+            self.caveats.add("pruned_unread" if scope.pruned else missing)
         elif all(found.values()):
             self.readings = {
                 turn_id: msgspec.json.decode(data or b"", type=Reading)
                 for turn_id, data in found.items()
             }
 
-    def _stored(self, turn_id: int, reader: str) -> bytes | None:
+    def _stored(self, turn_id: int, reader: str, missing: Caveat) -> bytes | None:
         if data := self.shelf.get(reader, {}).get(turn_id):
             return data
         if turn_id not in self.scope.pruned:
-            self.caveats.add("unread")
+            self.caveats.add(missing)
             return None
         for other in sorted(self.shelf, reverse=True):
-            alike = (
-                other.startswith(PROFILE) if reader.startswith(PROFILE) else reads_feedback(other)
-            )
-            if alike and turn_id in self.shelf[other]:
+            if job_of(other) == job_of(reader) and turn_id in self.shelf[other]:
                 self.caveats.add("earlier_reader")
                 return self.shelf[other][turn_id]
         self.caveats.add("pruned_unread")

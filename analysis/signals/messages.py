@@ -8,6 +8,7 @@ from analysis.language.reading import Utterance
 from analysis.signals.scope import Scope
 from analysis.signals.texts import Texts
 from proxy.store.reader import LoggedTurn
+from proxy.tools import plain
 
 # A person repeats "still broken", but only a script repeats a whole paragraph.
 _TEMPLATE_CHARS = 120
@@ -17,8 +18,10 @@ _REPLY_CHARS = 4_000
 
 def first_request(scope: Scope) -> LoggedTurn | None:
     """The prompt that stood at the draw, which no arm can have influenced."""
-    entry = next((t.turn.id for t in scope.main if t.turn.experiment == scope.experiment), 0)
-    typed = [t for t in scope.window if t.turn.id <= entry and t.human_text is not None]
+    entry = next((t.turn for t in scope.main if t.turn.experiment == scope.experiment), None)
+    if entry is None or entry.anchor_id not in scope.logged_ids:
+        return None
+    typed = [t for t in scope.window if t.turn.id <= entry.id and t.human_text is not None]
     return typed[-1] if typed else None
 
 
@@ -49,9 +52,16 @@ def _follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
         (logged, target)
         for logged, target, typed in found
         if typed
+        and not _reports_a_command(logged)
         and not (first and logged.human_text == first.human_text)
         and not (len(typed) >= _TEMPLATE_CHARS and repeats[typed] >= _TEMPLATE_REPEATS)
     ]
+
+
+def _reports_a_command(logged: LoggedTurn) -> bool:
+    """An agent without tool calls sends its commands' output as the user."""
+    results = (arrived.result for arrived in logged.results)
+    return any(result.tool == plain.TOOL and result.exit_code is not None for result in results)
 
 
 def utterances(scope: Scope, texts: Texts) -> dict[int, Utterance]:

@@ -24,7 +24,7 @@ from proxy.store.rederive import rederive
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.
-VERSION = 2
+VERSION = 3
 
 _SESSIONS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2_000
@@ -59,11 +59,9 @@ class Outcomes:
     def load(self, which: ColumnElement[bool]) -> list[SessionOutcome]:
         """Those whose assignment meets the condition, oldest first."""
         current, stale = self._cached(which)
-        unread = [key for key, cached in current.items() if "unread" in cached.caveats]
-        if unread and (self._readers.judge or self._readers.classifier):
-            stale += unread
-            for session_id in unread:
-                del current[session_id]
+        for session_id in [key for key, cached in current.items() if self._can_mend(cached)]:
+            stale.append(session_id)
+            del current[session_id]
         if stale:
             current |= self._extract(stale)
         self._add_feedback(current)
@@ -74,11 +72,17 @@ class Outcomes:
     @property
     def notes(self) -> dict[str, str]:
         """What a reader of the outcomes that were loaded must be told, by warning code."""
-        return self._readers.problems | {
+        notes: dict[str, str] = {
             code: NOTES[code].format(f"{count:,} session{'s' * (count > 1)}")
             for code, count in sorted(self._caveats.items())
             if code in NOTES
         }
+        return self._readers.problems | notes
+
+    def _can_mend(self, cached: _Cached) -> bool:
+        if "no_classifier" in cached.caveats and self._readers.classifier:
+            return True
+        return "no_judge" in cached.caveats
 
     def _stamp(self, turns: int, last_turn: int | None, audit: Mapping[int, bytes] | None) -> str:
         audited = _digest(sorted(audit.items())) if audit else ""

@@ -25,8 +25,9 @@ EVIDENCE = "evidence:"
 _JUDGED_AT_ONCE = 32
 
 
-def reads_feedback(reader: str) -> bool:
-    return reader != AUDIT and not reader.startswith((PROFILE, EVIDENCE))
+def job_of(reader: str) -> str:
+    """What a reader in the `readings` table reads, whatever its version."""
+    return next((job for job in (AUDIT, PROFILE, EVIDENCE) if reader.startswith(job)), "feedback")
 
 
 class Readers:
@@ -36,7 +37,9 @@ class Readers:
         if settings.judge:
             from analysis import judge
 
-            self.judge = judge.LlmJudge(settings.judge, config.upstreams)
+            self.judge = judge.LlmJudge(
+                settings.judge, config.upstreams, config.experiments.values()
+            )
         self.feedback_version = self.judge.version if self.judge else VERSION
         categories = zlib.crc32(msgspec.json.encode(settings.categories))
         self.profile_version = f"{PROFILE}{VERSION}-{categories:08x}"

@@ -46,8 +46,8 @@ def count_requests(outcome: SessionOutcome, scope: Scope, prices: Mapping[str, T
     costs = [_cost(turn, prices) for turn in claimed]
     outcome.cost_usd = sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
-    in_log = {None, *(logged.turn.id for logged in scope.session.turns)}
-    outcome.lost_turns = not main or any(t.turn.anchor_id not in in_log for t in scope.window)
+    anchors = {logged.turn.anchor_id for logged in scope.window}
+    outcome.lost_turns = not main or not anchors <= scope.logged_ids
     outcome.ambiguous = any(turn.ambiguous for turn in claimed)
     outcome.translated = any(turn.translated for turn in claimed)
     losses = {loss.strip() for turn in claimed if turn.dropped for loss in turn.dropped.split(",")}

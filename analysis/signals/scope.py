@@ -43,6 +43,11 @@ class Scope:
         return [logged for logged in self.own.values() if logged.turn.kind == "main"]
 
     @cached_property
+    def logged_ids(self) -> set[int | None]:
+        """What a turn's anchor can be if the log lost nothing."""
+        return {None, *(logged.turn.id for logged in self.session.turns)}
+
+    @cached_property
     def pruned(self) -> set[int]:
         return {logged.turn.id for logged in self.window if logged.manifest is None}
 

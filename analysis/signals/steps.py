@@ -1,6 +1,6 @@
 """What the agent did, call by call, and how reliably."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Container, Sequence
 
 from msgspec import Struct
@@ -12,6 +12,8 @@ from proxy.turn import Action, ToolResult
 # So that one runaway loop cannot dominate.
 MOST_COMMANDS = 200
 MOST_CALLS = 1_000
+
+_MOST_PARALLEL = 100
 
 
 class Step(Struct):
@@ -39,31 +41,38 @@ class Step(Struct):
 def read_steps(turns: Sequence[LoggedTurn], own: Container[int]) -> list[Step]:
     """The calls that the agent and its sub-agents made in the `own` turns, with their results."""
     steps: list[Step] = []
-    waiting: dict[tuple[int | None, str], deque[Step]] = defaultdict(deque)
+    by_call: dict[str, list[Step]] = defaultdict(list)
     begun = False
     for logged in turns:
         turn = logged.turn
         works = turn.id in own and turn.kind in ("main", "subagent")
         for arrived in logged.results:
-            result = arrived.result
-            if asked := waiting.get((arrived.issued_by, result.call_id)):
-                step = asked.popleft()
+            result, issued_by = arrived.result, arrived.issued_by
+            alike = by_call[result.call_id]
+            if step := _awaiting(alike, issued_by):
                 step.result, step.answered_in = result, turn.id
-            # A result that came with the first request is from before the draw.
-            elif works and begun and _is_further(arrived.issued_by, result, steps):
+                continue
+            # A script may run commands that its text does not show. But a result that came with
+            # the first request is from before the draw, and one with no issuer may be a repeat.
+            is_new = issued_by in own if issued_by else begun and not alike
+            if works and is_new and result.is_command:
                 action = Action(result.call_id, result.tool or "")
                 steps.append(Step(turn.id, None, action, result, turn.id))
+                alike.append(steps[-1])
         for position, action in enumerate(logged.actions if works else ()):
             steps.append(Step(turn.id, position, action))
-            waiting[turn.id, action.call_id].append(steps[-1])
+            by_call[action.call_id].append(steps[-1])
         begun |= works
     return steps
 
 
-def _is_further(issued_by: int | None, result: ToolResult, steps: Sequence[Step]) -> bool:
-    """Whether a result that no call awaits is a command's, and no repeat of one just counted."""
-    recent = (s for s in steps[-20:] if s.result and s.turn_id != issued_by)
-    return result.is_command and all(step.action.call_id != result.call_id for step in recent)
+def _awaiting(alike: Sequence[Step], issued_by: int | None) -> Step | None:
+    """Some servers reuse call ids, and a background command answers twice."""
+    recent = alike[-_MOST_PARALLEL:]
+    issuer = issued_by or (recent[-1].turn_id if recent else None)
+    unanswered = (s for s in recent if s.turn_id == issuer and s.result is None)
+    running = (s for s in reversed(recent) if s.result and s.result.outcome == "running")
+    return next(unanswered, None) or next(running, None)
 
 
 def counted(steps: Sequence[Step]) -> Sequence[Step]:

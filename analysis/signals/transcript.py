@@ -88,7 +88,7 @@ def _transcript(derived: Derivation, texts: Texts, readers: Readers) -> Transcri
     scope, profile, assignment = derived.scope, derived.profile, derived.scope.assignment
     origin = assignment or scope.session.turns[0].turn
     notes = [NOTES[caveat].format("this session") for caveat in derived.caveats if caveat in NOTES]
-    if readers.judge and derived.readings is None and "unread" in derived.caveats:
+    if "no_judge" in derived.caveats:
         notes.append("The judge has not read all of this session yet; `netlift report` asks it.")
     return Transcript(
         session_id=scope.session.id,
