@@ -2,7 +2,6 @@
 
 from analysis.dashboard.selection import PARAMETERS, select
 from analysis.dashboard.view import View
-from analysis.render import summary
 from analysis.render.page import templates
 from analysis.report import build_report
 from analysis.report.study import Study
@@ -47,7 +46,6 @@ def sessions(view: View) -> str:
         selection=select(study, view.query),
         kept={key: view.query[key] for key in PARAMETERS if key in view.query},
         waiting=0 if scope.include_open else study.open,
-        simulated=summary.simulated(view.trial.versions),
     )
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from urllib.parse import urlencode
 
+from analysis.report.build import SIMULATED_MODEL
 from analysis.report.study import Scope
 from analysis.report.table import category_of
 from analysis.signals import load_trial
@@ -26,6 +27,9 @@ class View:
             known = ", ".join(config.experiments)
             raise NetliftError(f"the config has no experiment {self.experiment!r}; it has {known}")
         self.settings = config.experiments[self.experiment]
+        self.simulated = all(
+            a.model.startswith(SIMULATED_MODEL) for a in self.settings.arms.values()
+        )
         # Taken before the log is read, so that no session counts as finished with turns unread.
         self.now = datetime.now(UTC)
         # The filters' choices, which grow once the log is read.

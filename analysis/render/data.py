@@ -30,9 +30,7 @@ def as_json(report: Report) -> str:
 
 def as_csv(report: Report) -> str:
     """A row for each estimate. Each carries the warnings, since a row may be read alone."""
-    codes = ["simulated"] * summary.simulated(report.method.versions) + [
-        n.code for n in report.warnings
-    ]
+    codes = ["simulated"] * summary.simulated(report) + [n.code for n in report.warnings]
     shared = {
         "experiment": report.experiment,
         "baseline": report.baseline,

@@ -10,7 +10,7 @@ from analysis.report.model import Report
 
 def as_markdown(report: Report) -> str:
     blocks = [f"# {safe(report.experiment)}: {safe(summary.headline(report))}"]
-    if summary.simulated(report.method.versions):
+    if summary.simulated(report):
         blocks.append(f"**{summary.SIMULATED}**")
     for check in summary.failed_checks(report):
         blocks.append(f"> **Failed: {safe(check.label)}.** {safe(check.message)}")

@@ -26,8 +26,10 @@ POLICY = (
 
 
 def _finalize(value: Any) -> Any:
-    plain = isinstance(value, str) and not isinstance(value, Markup)
-    return printable(value, lines=True) if plain else value
+    if not isinstance(value, str):
+        return value
+    text = printable(value, lines=True)
+    return Markup(text) if isinstance(value, Markup) else text
 
 
 templates = Environment(

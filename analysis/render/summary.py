@@ -1,6 +1,5 @@
 """What a reader sees first: which model, by how much, how sure, at what cost."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 from analysis.render import wording
@@ -17,8 +16,8 @@ class Fact:
     arm: str | None = None  # whose sessions lie behind it
 
 
-def simulated(versions: Mapping[str, str]) -> bool:
-    return "simulated" in versions.values()
+def simulated(report: Report) -> bool:
+    return "simulated" in report.method.versions.values()
 
 
 def failed_checks(report: Report) -> list[Check]:

@@ -27,7 +27,7 @@ def as_table(report: Report) -> str:
             console.print(_text(line))
 
     say(f"Experiment {report.experiment}: {summary.scope(report)}")
-    if summary.simulated(report.method.versions):
+    if summary.simulated(report):
         say(summary.SIMULATED)
     for check in summary.failed_checks(report):
         say("", f"FAILED: {check.label}. {check.message}")

@@ -1,0 +1,212 @@
+"""A real `netlift dashboard` on the log of a real proxy."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import httpx
+import pytest
+
+from analysis.language.pretrained import EncoderUnavailable, locate
+from tests.support.browser import MARKUP
+from tests.support.proxy import Chat, Proxy, eventually, two_arms
+from tests.support.upstream import Say, Upstream, bash, unique
+
+TOKEN = "a-token-for-this-test-only"
+COMPLAINT = "This is terrible, you broke everything. Useless."
+WRITER = """
+[experiments.writer]
+models = ["writer"]
+control = "c"
+arms.c = { upstream = "scripted", model = "model-c" }
+arms.d = { upstream = "scripted", model = "model-d" }
+"""
+
+
+@pytest.fixture(scope="module")
+def proxy(tmp_path_factory):
+    """Holds twelve open sessions. The last is full of markup, and ends in a complaint."""
+    with Upstream() as upstream:
+        config = two_arms(upstream.url, extra=WRITER)
+        with Proxy(tmp_path_factory.mktemp("dashboard"), config) as running:
+            for number in range(11):
+                Chat(running).say(f"Write a Python function that returns {number}")
+            upstream.queue(Say(MARKUP, [bash(f"echo '{MARKUP}'")]), Say(unique("Fixed")))
+            chat = Chat(running, headers={"x-netlift-user": "ann-the-user"})
+            chat.say(f"Fix this page: {MARKUP}")
+            chat.result(f"<returncode>3</returncode>\n<output>{MARKUP}</output>")
+            chat.say(COMPLAINT)
+            running.sessions(turns=14)
+            running.marked = chat.session
+            yield running
+
+
+@contextmanager
+def running_dashboard(proxy, **env):
+    command = [
+        sys.executable,
+        "-m",
+        "netlift",
+        "dashboard",
+        "--config",
+        proxy.config,
+        "--port",
+        "0",
+    ]
+    output = proxy.folder / f"{unique('dashboard')}.log"
+    with output.open("w") as stderr:
+        process = subprocess.Popen(command, stderr=stderr, env=os.environ | env)
+
+    def announced():
+        assert process.poll() is None, output.read_text()
+        return re.search(r"listening on (http://127\.0\.0\.1:\S+)", output.read_text())
+
+    try:
+        yield eventually(announced, 120)[1]
+    finally:
+        process.terminate()
+        status = process.wait(60)
+    assert status == 0
+    assert "Traceback" not in output.read_text()
+
+
+@pytest.fixture(scope="module")
+def url(proxy):
+    with running_dashboard(proxy) as address:
+        yield address
+
+
+@pytest.fixture
+def encoder():
+    try:
+        locate()
+    except EncoderUnavailable as error:
+        pytest.skip(str(error))
+
+
+def get(url, **options):
+    return httpx.get(url, timeout=120, trust_env=False, **options)
+
+
+def test_from_a_figure_to_its_sessions_and_a_transcript(visit, url, proxy):
+    arm = next(line["arm"] for line in proxy.sessions() if line["id"] == proxy.marked)
+    page = visit(url)
+    assert page.locator("h1").inner_text() == "Too little data: no sessions to compare yet"
+    page.get_by_label("Count open sessions").check()
+    page.get_by_label("Since").fill("7d")
+    page.get_by_label("Baseline").select_option(arm)
+    page.get_by_role("button", name="Apply").click()
+    page.get_by_role("heading", name=f"Net improvement over {arm}").wait_for()
+
+    page.locator(f".map a[href*='arm={arm}&metric=command_reliability']").click()
+    page.get_by_role("heading", name="1 session").wait_for()
+    assert page.get_by_label("Since").input_value() == "7d"
+    assert page.locator("tbody td").all_inner_texts()[3] == "0 of 1"
+
+    page.locator("tbody a").click()
+    page.get_by_role("heading", name=f"A session on {arm}").wait_for()
+    assert "exit code 3" in page.locator(".entry.tool.failed header").inner_text()
+    assert sum(MARKUP in text for text in page.locator("pre").all_text_contents()) == 4
+    assert page.locator("script, img, b").count() == 0
+    assert page.title() != "ran"
+    assert "ann-the-user" not in page.content()
+
+    page.get_by_role("link", name="Report").click()
+    page.get_by_role("link", name="writer").click()
+    page.locator(".scope strong", has_text="writer").wait_for()
+
+
+def test_signals_are_marked_and_a_category_narrows_the_report(encoder, visit, url, proxy):
+    page = visit(url, java_script_enabled=False)
+    page.get_by_label("Count open sessions").check()
+    page.get_by_label("Category").select_option("coding")
+    page.get_by_role("button", name="Apply").click()
+    page.locator(".scope", has_text="category coding only").wait_for()
+    page.goto(f"{url}transcript?id={proxy.marked}")
+    marks = page.locator(".entry.person", has_text=COMPLAINT).locator("mark").all_inner_texts()
+    assert any(mark.startswith("complaint") for mark in marks)
+
+
+def test_a_report_quotes_people_only_when_asked(encoder, proxy):
+    command = ("report", "--experiment", "coder", "--format", "html", "--include-open")
+    plain, quoting = proxy.run(*command).stdout, proxy.run(*command, "--excerpts").stdout
+    assert (plain.count(COMPLAINT), quoting.count(COMPLAINT)) == (0, 1)
+    assert "ann-the-user" not in quoting
+
+
+def test_it_is_live(url, proxy):
+    def listed():
+        return int(re.search(r"<h1>(\d+) session", get(f"{url}sessions?open=1").text)[1])
+
+    before = listed()
+    Chat(proxy).say("One more")
+    assert eventually(lambda: listed() == before + 1)
+
+
+@pytest.mark.parametrize(
+    ("address", "status", "words"),
+    [
+        ("?since=<b>", 400, "Cannot read since &#39;&lt;b&gt;&#39;"),
+        ("?experiment=other", 400, "it has coder, writer"),
+        ("?baseline=z", 400, "is not an arm"),
+        ("?category=z", 400, "No session has the category"),
+        ("sessions?metric=z", 400, "There is no metric"),
+        ("sessions?page=z", 400, "whole number"),
+        ("sessions?open=1&page=99&arm=%ff%00", 200, "0 sessions"),
+        ("transcript", 404, "names no session"),
+        ("transcript?id=none%00%ff", 404, "No session is called"),
+    ],
+)
+def test_a_bad_address_is_explained(url, address, status, words):
+    response = get(url + address)
+    assert response.status_code == status
+    assert words in response.text
+
+
+@pytest.mark.parametrize(
+    ("headers", "status"),
+    [
+        ({"host": "localhost:8401"}, 200),
+        ({"host": "[::1]:8401"}, 200),
+        ({"sec-fetch-site": "cross-site", "sec-fetch-dest": "document"}, 200),
+        ({"host": "rebound.example"}, 403),
+        ({"host": "localhost.example"}, 403),
+        ({"host": "["}, 403),
+        ({"x-forwarded-for": "192.0.2.1"}, 403),
+        ({"sec-fetch-site": "cross-site", "sec-fetch-dest": "empty"}, 403),
+        ({"sec-fetch-site": "same-site", "sec-fetch-dest": "iframe"}, 403),
+    ],
+)
+def test_without_a_token_only_this_machines_user_reads_it(url, headers, status):
+    response = get(f"{url}sessions", headers=headers)
+    assert response.status_code == status
+    assert response.headers["content-security-policy"].startswith("default-src 'none'")
+    assert "unsafe" not in response.headers["content-security-policy"]
+
+
+def test_a_token_guards_every_page(proxy):
+    with running_dashboard(proxy, NETLIFT_DASHBOARD_TOKEN=TOKEN) as url:
+        for page in ("", "sessions", f"transcript?id={proxy.marked}"):
+            for wrong in ("", "Bearer wrong", "Basic !", "Basic Og=="):
+                assert get(url + page, headers={"authorization": wrong}).status_code == 401
+        named = {"host": "netlift.example"}
+        assert get(f"{url}sessions", headers=named, auth=("anyone", TOKEN)).status_code == 200
+        assert (
+            get(f"{url}sessions", headers={"authorization": f"Bearer {TOKEN}"}).status_code == 200
+        )
+
+
+def test_a_bad_start_is_refused(proxy, monkeypatch):
+    def refusal(*options):
+        return proxy.run("dashboard", *options, status=2).stderr
+
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = ("--port", taken.getsockname()[1])
+        assert "already in use" in refusal(*port)
+        assert "set NETLIFT_DASHBOARD_TOKEN" in refusal("--host", "0.0.0.0", *port)
+        assert "it has coder, writer" in refusal("--experiment", "other", *port)
+        monkeypatch.setenv("NETLIFT_DASHBOARD_TOKEN", "short")
+        assert "too short" in refusal(*port)

@@ -1,0 +1,54 @@
+"""Each link leads to the very sessions that its figure counted."""
+
+import pytest
+
+from analysis.dashboard.selection import PAGE_SIZE, select
+from analysis.render import details, maps, tables
+from analysis.report import build_report
+from analysis.report.study import Scope, Study
+from tests.support.trials import NOW, simulate
+
+TRIAL, CONFIG = simulate(600, factors={"prompt": {"short": 0, "long": 1}})
+REPORT = build_report(TRIAL, CONFIG, now=NOW)
+
+
+def behind(query):
+    return select(Study(TRIAL, CONFIG, Scope(NOW, category=query.get("category"))), query)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [tables.leaderboard, tables.metrics, tables.feedback, tables.categories, tables.factors],
+)
+def test_a_figure_and_its_list_count_the_same_sessions(table):
+    rows = table(REPORT).rows
+    assert len(rows) >= 2
+    for *_, net, _interval, _mean, sessions in rows:
+        assert behind(net.behind).total == int(sessions.text)
+
+
+@pytest.mark.parametrize("table", [details.complaints, details.stages, details.findings])
+def test_a_tally_leads_to_its_sessions(table):
+    # A simulated session has at most one of each.
+    cells = [cell for row in table(REPORT).rows for cell in row[1:]]
+    assert [f"{behind(cell.behind).total} in all" for cell in cells] == [c.detail for c in cells]
+    assert cells
+
+
+def test_weeks_and_shares_lead_to_their_sessions():
+    arm = REPORT.arms[0]
+    _, *weeks = maps.weeks(REPORT).rows[0]
+    listed = REPORT.arm(weeks[0].behind["arm"]).weekly
+    assert [behind(cell.behind).total for cell in weeks] == [point.estimate.n for point in listed]
+    silent = behind({"arm": arm.name, "trait": "left_silently"}).total
+    assert 100 * silent / arm.sessions == pytest.approx(arm.behaviour.left_silently)
+
+
+def test_pages_hold_each_session_once_and_the_lowest_first():
+    query = {"arm": "v1", "metric": "composite"}
+    pages = [behind(query | {"page": str(n + 1)}).grid.rows for n in range(behind(query).pages)]
+    rows = [row for page in pages for row in page]
+    assert len(pages[0]) == PAGE_SIZE
+    assert len({row[0].behind["id"] for row in rows}) == len(rows) == REPORT.arm("v1").sessions
+    scores = [int(row[4].text) for row in rows]
+    assert scores == sorted(scores)
