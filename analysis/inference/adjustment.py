@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from analysis.inference.design import Floats, Ints
+from analysis.inference.threads import one_thread
 
 FOLDS = 10
 BLOCKS = 30  # of consecutive sessions, when only earlier ones may be used
@@ -18,6 +19,7 @@ PENALTY = 10.0  # a level is shrunk as if it had this many more sessions at the 
 MOST_LEVELS = 300
 
 
+@one_thread()
 def predict(
     targets: Floats,
     drawn: Ints,

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import numpy as np
 from msgspec import structs
 
+from analysis.inference.threads import one_thread
 from analysis.report import breakdowns, describe
 from analysis.report.decision import decide, sensitivity
 from analysis.report.estimates import (
@@ -31,6 +32,7 @@ from proxy.errors import NetliftError
 SIMULATED_MODEL = "simulated-"  # how the names of the demo's models begin
 
 
+@one_thread()
 def build_report(
     trial: Trial,
     experiment_config: Experiment,
