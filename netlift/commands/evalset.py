@@ -12,6 +12,8 @@ from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
 
+_LEAST_OF_SHARE = 0.8
+
 
 @click.command()
 @config_option
@@ -48,4 +50,7 @@ def _summary(drawn: Sample, size: int) -> list[str]:
         detail = "".join(f", {number:,} {kind}" for kind, number in kinds.most_common())
         shares = f"{count / sessions:.0%} of sessions, {kinds.total() / len(cases):.0%} of cases"
         lines.append(f"  {category}: {shares}{detail}")
+        # Rounding alone can leave a category one case short.
+        if kinds.total() + 1 < _LEAST_OF_SHARE * len(cases) * count / sessions:
+            lines.append("    It ran out of distinct cases; a smaller --size keeps the shares.")
     return lines

@@ -84,7 +84,7 @@ class _Rollout:
         if kind == "token_usage_record" or payload.get("type") in _TURN_ENDS:
             self._replying = False
         if kind == "session_meta":
-            self._take_header(payload)
+            self._take_header(payload, time)
         elif kind == "turn_context":
             self._model = as_text(payload.get("model")) or self._model
         elif kind == "response_item":
@@ -94,7 +94,7 @@ class _Rollout:
         elif kind == "event_msg":
             self._take_event(payload, time)
 
-    def _take_header(self, header: Json) -> None:
+    def _take_header(self, header: Json, time: float | None) -> None:
         """A fork's file goes on to repeat the header of the session that it copies."""
         conversation, source = self.conversation, as_object(header.get("source"))
         spawned = as_object(as_object(source.get("subagent")).get("thread_spawn"))
@@ -105,6 +105,7 @@ class _Rollout:
             header.get("id"),
         )
         if not conversation.names:
+            conversation.position = conversation.position._replace(time=time)
             conversation.kind = "subagent" if "subagent" in source else "main"
             conversation.label = next(filter(None, map(as_text, ids)), None)
             given = as_object(header.get("base_instructions")).get("text")
