@@ -1,5 +1,6 @@
 """Single statements for the request path, without SQLAlchemy's cost for each."""
 
+import asyncio
 import itertools
 import re
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from typing import Any, Protocol
 
 import aiosqlite
 
-from proxy.store.log import sqlite_path
+from proxy.store.log import LogUnavailable, sqlite_path
 
 Rows = Sequence[Sequence[Any]]
 
@@ -29,12 +30,19 @@ async def connect(url: str) -> Driver:
         return _Sqlite(await _open_sqlite(path), await _open_sqlite(path))
     import asyncpg  # Most installations never need it.
 
-    return _Postgres(await asyncpg.create_pool(url, min_size=1, max_size=8, reset=_keep_state))
+    try:
+        pool = await asyncpg.create_pool(url, min_size=1, max_size=8, reset=_keep_state, timeout=10)
+    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
+        # Such as an option in the URL that only libpq knows.
+        cause = str(error) or type(error).__name__
+        raise LogUnavailable(f"cannot connect to the database in storage.url: {cause}") from None
+    return _Postgres(pool)
 
 
 async def _open_sqlite(path: Path) -> aiosqlite.Connection:
     connection = await aiosqlite.connect(path, isolation_level=None, timeout=2)
     await connection.execute("PRAGMA synchronous = NORMAL")
+    await connection.execute("PRAGMA secure_delete = ON")
     # A checkpoint waits for the disk, so the log's writer normally gets there first.
     await connection.execute("PRAGMA wal_autocheckpoint = 10000")
     return connection
@@ -63,7 +71,13 @@ class _Postgres:
         self._pool = pool
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        return [tuple(row) for row in await self._pool.fetch(_numbered(sql), *parameters)]
+        async with self._pool.acquire() as connection:
+            try:
+                return [tuple(row) for row in await connection.fetch(_numbered(sql), *parameters)]
+            except asyncio.CancelledError:
+                # The pool would wait for the server to confirm, and a silent one never does.
+                connection.terminate()
+                raise
 
     write = read
 
