@@ -19,27 +19,39 @@ _TOKENS = (
     r"AIza[A-Za-z0-9_-]{35}",
     r"eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]+",
 )
-_NAME = r"(?:SECRET|TOKEN|PASSWORD|PASSWD|API_?KEY|ACCESS_KEY|PRIVATE_KEY|SECRET_KEY)"
-_VALUE = r"[A-Za-z0-9_+/=.!@#%^*~-]"
-_QUOTE = r"""(?:\\+"|')"""
-_PRIVATE_KEY = r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+_NAME = r"(?:SECRET|TOKEN|PASSWORD|PASSWD|(?:API|ACCESS|ACCOUNT|PRIVATE|SECRET)[_-]?KEY)"
+# It stops at shell syntax, so that a masked command parses as the real one did.
+_PLAIN = r"[A-Za-z0-9_+/=.!@#%^*~?:-]"
+_VALUE = rf"{_PLAIN}(?:{_PLAIN}|\$[A-Za-z0-9])"
+# Code is full of `token=self.token` and `password: str`, and those rarely hold a digit.
+_WITH_DIGIT = rf"(?:{_VALUE}{{4,}}[0-9]|{_PLAIN}*[0-9]{_PLAIN}{{5}})(?:{_PLAIN}|\$[A-Za-z0-9])*"
+_QUOTE = r"""(?:\\(?:\\\\)*"|')"""  # after an even run of backslashes, " ends the string
+_QUOTED = r"""[^\s"'\\$<{`][^\s"'\\`]{5,}"""
+# Up to the closing dashes, through the line numbers that tools put in a file.
+_PEM_BODY = r"""(?:[^"'\\-]|\\+[nrt]|-[^"'\\-])"""
 # Each is what leads up to a secret and stays, then the secret.
 _SECRETS = (
-    (r"(?:\b|\\[nrt])", "|".join(_TOKENS)),
-    (_PRIVATE_KEY, r"(?:[A-Za-z0-9+/=\s]|\\+[nr])+"),
-    (r"[a-z]://[A-Za-z0-9_.%-]*:", r"[A-Za-z0-9_+=.!#%^*~$&-]+@"),
-    (r"(?:Bearer|(?i:authorization): Basic) ", _VALUE + "{16,}"),
-    (rf"{_NAME}(?:=|: ){_QUOTE}?", _VALUE + "{8,}"),
-    (rf"(?i:{_NAME}){_QUOTE}? ?[=:] ?{_QUOTE}", _VALUE + "{8,}"),
-    (r"(?:aws_secret_access_key ?= ?|password=|hooks\.slack\.com/services/)", _VALUE + "{8,}"),
+    # Never a lone backslash: in "\npm_", the n belongs to the escape. [0m ends a colour.
+    (r"^|[^\\\w]|\\[nrt]|\[[0-9;]*m", "|".join(_TOKENS)),
+    (
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----",
+        rf"(?:\\+[nr]| ?[A-Za-z0-9+/]{{40}}){_PEM_BODY}+",
+    ),
+    (r"[a-z0-9]://[A-Za-z0-9_.%-]*:", r"[A-Za-z0-9_+=.!#%^*~$&-]+@"),
+    (r"(?i:bearer|authorization: (?:basic|token)) ", _VALUE + "{15,}"),
+    (rf'(?i:{_NAME})(?:{_QUOTE}? ?[=:] ?{_QUOTE}|":")', _QUOTED),
+    (rf"{_NAME}(?:=|: )|aws_secret_access_key ?= ?|hooks\.slack\.com/services/", _VALUE + "{5,}"),
+    (rf"(?i:{_NAME}(?: ?= ?|: | is )|--(?:password|token|api-key) )", _WITH_DIGIT),
+    (r"[?&;-]password=", _VALUE + "{5,}"),
 )
 
 
 class Masker:
     def __init__(self, known_keys: Iterable[str] = (), *, guess: bool = True) -> None:
         """`known_keys` are always hidden; with `guess`, so is whatever looks like a secret."""
-        # A placeholder key such as "none" would blot out ordinary words.
-        self._known = [key.encode() for key in known_keys if len(key) >= 8]
+        # A placeholder key such as "none" or "12345678" would blot out words or break a number.
+        real = (key for key in known_keys if len(key) >= 8 and not key.isdigit())
+        self._known = [wire.encode(key)[1:-1] for key in real]
         secrets = "|".join(f"({lead})(?:{secret})" for lead, secret in _SECRETS)
         # RE2 takes linear time and frees the interpreter while it scans a large message.
         self._pattern = re2.compile(secrets.encode()) if guess else None
