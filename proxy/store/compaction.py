@@ -2,6 +2,8 @@
 
 import time
 
+from sqlalchemy.exc import DBAPIError
+
 from proxy.store.log import Log, LogUnavailable
 from proxy.store.schema import TABLES
 
@@ -11,15 +13,13 @@ _PATIENCE_SECONDS = 20
 def compact(log: Log) -> None:
     """Rewrite SQLite's file from its live rows, or have PostgreSQL release its dead ones."""
     try:
-        with log.transaction() as connection:
-            # VACUUM cannot run in a transaction.
-            connection.exec_driver_sql("VACUUM" if log.path else "COMMIT")
-            if not log.path:
-                connection.exec_driver_sql(f"VACUUM {', '.join(TABLES)}")
+        with log.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM" if log.path else f"VACUUM {', '.join(TABLES)}")
         empty_journal(log)
-    except LogUnavailable as error:
+    except (DBAPIError, LogUnavailable) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
         raise LogUnavailable(
-            f"the rows are erased, but the database may still hold old copies ({error}); "
+            f"the rows are erased, but the database may still hold old copies ({cause}); "
             "run `netlift prune --compact` once that is mended"
         ) from None
 
