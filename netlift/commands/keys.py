@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,6 +12,8 @@ from proxy.store.log import Log
 from proxy.store.records import ClientKey
 
 _MAX_USER_CHARS = 256
+# Servers read the keys twice a second, and a refusal should hold by the time that we return.
+_SPREAD_SECONDS = 1
 
 
 @click.group()
@@ -39,6 +42,7 @@ def add(user: str, config_path: Path, opt_out: bool, pin: str | None) -> None:
     click.echo(secret)
     click.echo(f"Added key {key_id(key)} for {user}. It cannot be shown again.", err=True)
     if first:
+        time.sleep(_SPREAD_SECONDS)
         click.echo("This is the first key: from now on, every request needs one.", err=True)
 
 
@@ -59,9 +63,10 @@ def list_keys(config_path: Path) -> None:
 @click.argument("name", metavar="ID|USER|KEY")
 @config_option
 def revoke(name: str, config_path: Path) -> None:
-    """Revoke one key, or all of a user's. Running servers follow within a second."""
+    """Revoke one key, or all of a user's. Running servers follow at once."""
     with Log(load_config(config_path).storage.url) as log:
         revoked = revoke_keys(log, name.strip())
+    time.sleep(_SPREAD_SECONDS)
     for key in revoked:
         click.echo(f"Revoked key {key_id(key)} of {key.user_name}.", err=True)
     if not revoked:
