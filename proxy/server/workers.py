@@ -13,6 +13,8 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
+from prometheus_client.multiprocess import mark_process_dead
+
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.server import run
@@ -50,6 +52,8 @@ def supervise(config: Config, path: Path, listener: socket.socket, count: int) -
             wait([worker.sentinel for worker in workers])
             for worker in [worker for worker in workers if not worker.is_alive()]:
                 workers.remove(worker)
+                # Or its last word on the backlog and the database would stand for ever.
+                mark_process_dead(worker.pid, folder)  # type: ignore[no-untyped-call]
                 if not stopping.wait(1):
                     logger.error("a worker ended with status %s; starting another", worker.exitcode)
                     workers.append(start(_current(config, path)))
