@@ -20,6 +20,7 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
     checks = [
         _sample_ratio(study, enrolled),
         _lost_turns(study, enrolled),
+        *_outage(study),
         _unreadable(study),
         _balance(study, enrolled),
         _sample_size(arms),
@@ -85,6 +86,17 @@ def _lost_turns(study: Study, design: Design) -> Check:
         differs_by_arm(design, Outcome(lost.astype(float)), study.control),
         f"The log lost turns in some arms more than others: {_by_arm(study, design, lost)}.",
     )
+
+
+def _outage(study: Study) -> list[Check]:
+    missed = study.trial.not_enrolled.get("outage")
+    if not missed:
+        return []
+    problem = (
+        f"Sessions that could not be enrolled while the database was unavailable: {missed:,}, "
+        "over the whole log. They were served, and count for no arm."
+    )
+    return [_check("log_gap", "Database outage", problem, "")]
 
 
 def _unreadable(study: Study) -> Check:

@@ -1,8 +1,12 @@
+from dataclasses import replace
+
 import pytest
 from pytest import approx
 
+from analysis.report import build_report
 from analysis.trial import HumanSignals
 from tests.support.outcomes import composite, mixed, report_of, sessions, warned
+from tests.support.trials import NOW, simulate
 
 EVEN = {"a": 1, "b": 1}
 CLEAR = mixed("a", 100, 200) + mixed("b", 200, 100)
@@ -116,3 +120,10 @@ def test_an_audit_corrects_the_classifier_and_widens_the_interval():
 def test_a_small_audit_corrects_nothing_and_says_so():
     report = report_of(audited_trial(5))
     assert not report.method.audit_corrected and "audit" in warned(report)
+
+
+def test_sessions_that_an_outage_kept_out_are_a_warning():
+    trial, config = simulate(100)
+    report = build_report(replace(trial, not_enrolled={"outage": 7}), config, now=NOW)
+    (notice,) = [notice for notice in report.warnings if notice.code == "log_gap"]
+    assert "database was unavailable: 7" in notice.message
