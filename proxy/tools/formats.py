@@ -31,6 +31,7 @@ _HEADER = re.compile(
     re.I,
 )
 _HEADER_CODE = re.compile(rf"^(?:Exit code:|Process exited with code) {_CODE}\s*$", re.M | re.I)
+_TIMED_OUT = re.compile(r"\ncommand timed out after \d+ milliseconds")
 
 
 def header(output: ToolOutput) -> Reading | None:
@@ -38,7 +39,8 @@ def header(output: ToolOutput) -> Reading | None:
     if not (found := _HEADER.match(output.text, 0, EDGE)):
         return None
     if code := _HEADER_CODE.search(found[0]):
-        return Reading(int(code[1]))
+        stopped = int(code[1]) and _TIMED_OUT.match(output.text, found.end())
+        return Reading(int(code[1]), "timeout" if stopped else None)
     return Reading(outcome="running") if "Process running" in found[0] else None
 
 

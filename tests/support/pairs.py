@@ -1,4 +1,7 @@
-"""A proxy whose model names are the three APIs. Each leads to an upstream with only that one."""
+"""A proxy whose model names are the three APIs. Each leads to an upstream with only that one.
+
+The model "provider" reaches the chat upstream as a litellm provider.
+"""
 
 from contextlib import contextmanager
 from itertools import product
@@ -27,10 +30,21 @@ models = ["{api}"]
 control = "only"
 arms.only = {{ upstream = "{api}", model = "real-{api}" }}
 """
+_PROVIDER = """
+[upstreams.provider]
+provider = "hosted_vllm"
+base_url = "{url}"
+api_key_env = "UPSTREAM_KEY"
+[experiments.provider]
+models = ["provider"]
+control = "only"
+arms.only = {{ upstream = "provider", model = "real-provider" }}
+"""
 
 
 def config(url, server=""):
-    return f"[server]\nport = 0\n{server}" + "".join(_ROUTE.format(api=a, url=url) for a in APIS)
+    routes = "".join(_ROUTE.format(api=api, url=url) for api in APIS)
+    return f"[server]\nport = 0\n{server}{routes}{_PROVIDER.format(url=url)}"
 
 
 @contextmanager

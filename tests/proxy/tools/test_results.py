@@ -34,6 +34,8 @@ def ending(*arguments, **options):
         ("Exit code: 2\nWall time: 1 seconds\nOutput:\nno", "failed", 2),
         ("Exit code: 0\nWall time: 1 seconds\nOutput:\nExit code: 1\nOutput:", "ok", 0),
         ("Exit code: 124\nWall time: 9 seconds\nOutput:\ncommand timed out", "timeout", 124),
+        ("Exit code: -1\nOutput:\ncommand timed out after 9 milliseconds", "timeout", -1),
+        ("Exit code: 0\nOutput:\ncommand timed out after 9 milliseconds", "ok", 0),
         ("Wall time: 1 seconds\nProcess exited with code -9\nOutput:\n", "failed", -9),
         ("Exit code 127\nmake: not found", "failed", 127),
         ('{"output": "", "metadata": {"exit_code": 3}}', "failed", 3),

@@ -7,6 +7,7 @@ import pytest
 from proxy.protocols import PROTOCOLS
 from proxy.turn import Usage
 from tests.support.pairs import (
+    APIS,
     CROSS_PAIRS,
     KEY,
     PAIRS,
@@ -16,6 +17,7 @@ from tests.support.pairs import (
     assembled,
     logged_turn,
     post,
+    request,
     streamed,
 )
 from tests.support.wire_replies import REPLIES, chat_call, chat_chunk, played
@@ -53,6 +55,40 @@ def test_two_turns_with_parallel_calls(gateway, scripted, client, api, stream):
     assert [result["call_id"] for result in turns[1]["tool_results"]] == ["call_a", "call_b"]
     assert {(turn["api"], turn["translated"]) for turn in turns} == {(client, client != api)}
     assert Usage(**turns[0]["usage"]) == Usage(40, 60, None, 7)
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("client", APIS)
+def test_an_arm_can_be_a_litellm_provider(gateway, scripted, client, stream):
+    history = [QUESTION]
+    for _ in range(2):
+        TURNS[client](gateway, "provider", stream, history)
+    assert scripted.models == ["real-provider"] * 2
+    first, second = gateway.sessions()[-1]["turns"]
+    assert (first["translated"], Usage(**first["usage"])) == (True, Usage(40, 60, None, 7))
+    assert [result["call_id"] for result in second["tool_results"]] == ["call_a", "call_b"]
+
+
+@pytest.mark.parametrize(("client", "api"), [pair for pair in CROSS_PAIRS if pair[1] != "messages"])
+def test_an_output_schema_arrives(gateway, scripted, client, api):
+    schema = SCHEMA | {"required": ["path"], "additionalProperties": False}
+    named = {"name": "answer", "schema": schema}
+    fields = {
+        "chat": {"response_format": {"type": "json_schema", "json_schema": named}},
+        "responses": {"text": {"format": {"type": "json_schema"} | named}},
+        "messages": {"output_config": {"format": {"type": "json_schema", "schema": schema}}},
+    }
+    post(gateway, client, api, **fields[client])
+    sent = scripted.seen[-1].body
+    wanted = sent["response_format"]["json_schema"] if api == "chat" else sent["text"]["format"]
+    assert wanted["schema"] == schema
+
+
+def test_what_needs_a_route_that_the_upstream_lacks_gets_a_404(gateway, scripted):
+    for client, route in (("messages", "count_tokens"), ("responses", "compact")):
+        response = gateway.http.post(f"/v1/{client}/{route}", json=request(client, "chat"))
+        assert (response.status_code, scripted.seen) == (404, [])
+        assert "upstream" in response.json()["error"]["message"]
 
 
 @pytest.mark.parametrize(("client", "api"), CROSS_PAIRS)
@@ -110,6 +146,7 @@ def test_images_arrive(gateway, scripted, client, api):
 @pytest.mark.parametrize(
     ("client", "api", "fields", "cause"),
     [
+        ("responses", "chat", {"previous_response_id": "resp_0"}, "send the whole history"),
         ("responses", "chat", {"background": True}, "`background`"),
         ("responses", "chat", {"input": [{"type": "compaction"}]}, "type compaction"),
         ("chat", "messages", {"n": 2}, "set n to 1"),
