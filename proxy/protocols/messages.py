@@ -114,7 +114,7 @@ def _read_message(message: Json) -> Message:
         ToolOutput(
             as_text(block.get("tool_use_id")),
             "\n".join(text_parts(block.get("content"))),
-            is_error=block.get("is_error") is True,
+            is_error=block.get("is_error") is True or block.get("status") == "failed",
         )
         for block in blocks
         if block.get("type") == "tool_result"

@@ -40,7 +40,10 @@ class Call(Struct):
 
 
 class Attempt:
-    def __init__(self, gateway: Gateway, call: Call, route: Route, turn: Turn) -> None:
+    def __init__(
+        self, gateway: Gateway, call: Call, route: Route, turn: Turn, *, has_fallback: bool = False
+    ) -> None:
+        self._has_fallback = has_fallback
         self._gateway = gateway
         self._call = call
         self._route = route
@@ -59,11 +62,11 @@ class Attempt:
         turn.translated = not route.upstream.speaks(turn.api)
 
     @property
-    def could_fall_back(self) -> bool:
+    def falls_back(self) -> bool:
         """An answer is never restarted once output has gone out."""
         status = self._turn.status or 0
         outage = status >= 500 or status in _OUTAGE_STATUSES
-        return self._turn.failed and outage and self._stream is None
+        return self._has_fallback and self._turn.failed and outage and self._stream is None
 
     async def run(self) -> web.StreamResponse:
         deadline = Deadline(self._gateway.config.server)
@@ -109,7 +112,7 @@ class Attempt:
         size = len(call.raw) + sum(len(part) for m in reply.messages for part in m.parts)
         self._gateway.writer.record(Exchange(turn, call.request, self._body, size))
         retries = []
-        if turn.ending != "complete" and call.place.retry_key:
+        if turn.ending != "complete" and call.place.retry_key and not self.falls_back:
             retries.append(Link(call.place.retry_key, turn.id, turn.session_id))
             self._gateway.sessions.note_failure(retries[0])
         await self._link(reply, whole=True, extra=retries)

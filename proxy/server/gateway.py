@@ -23,7 +23,15 @@ from proxy.store.writer import Writer
 logger = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.5
-_FIXED_AT_START = ("host", "port", "tls_certificate", "tls_key", "allow_unauthenticated")
+_FIXED_AT_START = (
+    "host",
+    "port",
+    "tls_certificate",
+    "tls_key",
+    "allow_unauthenticated",
+    "connect_timeout",
+    "drain_timeout",
+)
 
 
 def adopt(config: Config, log: Log) -> dict[str, Epoch]:

@@ -74,10 +74,5 @@ def for_upstream(
     return outgoing
 
 
-def client_credential(headers: Mapping[str, str]) -> str | None:
-    tokens = (bare_token(headers.get(name, "")) for name in ("x-api-key", "authorization"))
-    return next((token for token in tokens if token and not token.startswith(KEY_PREFIX)), None)
-
-
 def bare_token(value: str) -> str:
     return value.strip().rpartition(" ")[2]

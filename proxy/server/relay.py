@@ -107,11 +107,9 @@ class StreamRelay:
         framer = sse.Framer()
         is_milestone, read = self._protocol.milestone.search, reply.content.readany
         received = parsed = 0
-        while not self.assembler.terminated and (data := await read()):
+        while not self.assembler.terminated and received <= limit and (data := await read()):
             deadline.progress()
             received += len(data)
-            if received > limit:
-                raise _too_long(limit)
             if not (events := framer.feed(data)):
                 continue
             self._unparsed.append(events)
@@ -123,6 +121,8 @@ class StreamRelay:
                 parsed = received
                 self._parse()
             await self._write(response, events)
+        if received > limit and not self.assembler.terminated:
+            raise _too_long(limit)
         # Some servers leave the blank line off their last event.
         if framer.unfinished and not self.assembler.terminated:
             self._unparsed.append(bytes(framer.unfinished) + b"\n\n")

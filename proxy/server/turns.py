@@ -39,9 +39,9 @@ async def serve_turn(
     if subroute and not routes[0].upstream.speaks(api):
         message = f"This session's upstream lacks /v1{PROTOCOLS[api].path}{subroute}"
         raise RequestError(404, "unsupported_route", message)
-    first = Attempt(gateway, call, routes[0], structs.replace(turn))
+    first = Attempt(gateway, call, routes[0], structs.replace(turn), has_fallback=len(routes) > 1)
     response = await first.run()
-    if len(routes) > 1 and first.could_fall_back:
+    if first.falls_back:
         again = structs.replace(turn, id=new_turn_id(), started_at=time.time())
         return await Attempt(gateway, call, routes[1], again).run()
     return response

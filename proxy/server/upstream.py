@@ -48,11 +48,8 @@ class Upstreams:
             return await self.send(
                 upstream, api, "POST", PROTOCOLS[api].path + query, body, headers
             )
-        own_key = header_rules.client_credential(headers) if upstream.forward_credentials else None
         outgoing = header_rules.for_upstream(headers, api, upstream, None)
-        return await self.translator.post(
-            api, body, outgoing, upstream, upstream.api_key() or own_key
-        )
+        return await self.translator.post(api, body, outgoing, upstream, upstream.api_key())
 
     async def send(
         self,
