@@ -79,6 +79,7 @@ async def _commit(gateway: Gateway, entry: Entry, early: Assignment | None) -> A
                     gateway.metrics.count_session(proposal)
                 return assignment
             gateway.epochs |= await gateway.directory.latest_epochs()
+            early = await gateway.directory.assignment(proposal.session_id, entry.experiment)
     except Unavailable:
         known = early or gateway.directory.recall(entry.place.session_id).get(entry.experiment)
         assignment = known or undrawn(epoch, entry, "outage")

@@ -38,6 +38,8 @@ _ASSIGN = f"""
     SET {", ".join(f"{column} = excluded.{column}" for column in _COLUMNS[2:])}
     WHERE assignments.exclusion = 'awaiting_prompt'
     AND coalesce(excluded.exclusion, '') <> 'awaiting_prompt'
+    AND (assignments.epoch <> excluded.epoch OR excluded.probability IS NULL
+        OR assignments.arm = excluded.arm AND assignments.levels = excluded.levels)
     RETURNING 1"""
 _LATEST_EPOCHS = """
     SELECT data FROM epochs AS e
@@ -106,7 +108,8 @@ class Directory:
     async def assign(self, proposal: Assignment, epoch: int) -> Assignment | None:
         """The assignment that holds, which a racing request may have made first.
 
-        None means that `epoch` is no longer the newest. Raises Unavailable.
+        None means that `epoch` is no longer the newest, or that a side request has drawn another
+        arm meanwhile. Raises Unavailable.
         """
         if await self._write(_ASSIGN, (*structs.astuple(proposal), proposal.experiment, epoch)):
             return proposal
