@@ -49,7 +49,8 @@ class Scope:
 
     @cached_property
     def pruned(self) -> set[int]:
-        return {logged.turn.id for logged in self.window if logged.manifest is None}
+        """A message can also lose its text while its session is being read."""
+        return {t.turn.id for t in self.window if t.manifest is None or t.human_text == ""}
 
 
 def follow_up_seconds(config: Config, experiment: str | None) -> float:
