@@ -82,30 +82,40 @@ def settle(connection: Connection, written: Iterable[Turn]) -> None:
     slot = "?" if connection.dialect.name == "sqlite" else "%s"
     sql = f"SELECT * FROM erasures WHERE key IN ({', '.join([slot] * len(by_key))})"
     for key, erased_at, forgotten_at in connection.exec_driver_sql(sql, tuple(by_key)).all():
-        overtaken = [turn for turn in by_key[key] if turn.started_at < erased_at + _SLACK_SECONDS]
-        if not overtaken:
-            continue
-        if connection.dialect.name != "sqlite":
-            exclude_writers(connection)
-        session_id = overtaken[0].session_id
-        forgotten = {turn.id for turn in overtaken if turn.started_at <= (forgotten_at or 0)}
-        _drop_text(connection, session_id, forgotten)
-        for table in TABLES.values() if forgotten else ():
-            column = table.c.get("id" if table.name == "turns" else "turn_id")
-            if column is not None:
-                own = (table.c.session_id == session_id) & column.in_(forgotten)
-                connection.execute(delete(table).where(own))
+        if overtaken := [t for t in by_key[key] if t.started_at < erased_at + _SLACK_SECONDS]:
+            forgotten = {turn.id for turn in overtaken if turn.started_at <= (forgotten_at or 0)}
+            _catch_up(connection, overtaken[0].session_id, forgotten)
+
+
+def _catch_up(connection: Connection, session_id: str, forgotten: Collection[int]) -> None:
+    manifests = _manifests(connection, session_id)
+    if not forgotten and len(parents_first(manifests)) == len(manifests):
+        return
+    if connection.dialect.name != "sqlite":
+        # Two writers that get here at once deadlock, and PostgreSQL has one of them try again.
+        exclude_writers(connection)
+    _drop_text(connection, session_id, forgotten)
+    for table in TABLES.values() if forgotten else ():
+        column = table.c.get("id" if table.name == "turns" else "turn_id")
+        if column is not None:
+            own = (table.c.session_id == session_id) & column.in_(forgotten)
+            connection.execute(delete(table).where(own))
+
+
+def _manifests(connection: Connection, session_id: str) -> dict[int, packing.Manifest]:
+    turns = TABLES["turns"].c
+    query = select(turns.id, turns.manifest).where(turns.session_id == session_id)
+    return {
+        turn_id: packing.decode_manifest(zstandard.decompress(data))
+        for turn_id, data in connection.execute(query)
+        if data
+    }
 
 
 def _drop_text(connection: Connection, session_id: str, doomed: Collection[int]) -> None:
     """Later turns are made to stand alone. One whose parent is already gone loses its text too."""
     turns, prompts = TABLES["turns"], TABLES["prompts"].c
-    query = select(turns.c.id, turns.c.manifest).where(turns.c.session_id == session_id)
-    manifests = {
-        turn_id: packing.decode_manifest(zstandard.decompress(data))
-        for turn_id, data in connection.execute(query)
-        if data
-    }
+    manifests = _manifests(connection, session_id)
     parts = _expand(manifests)
     kept = parts.keys() - set(doomed)
     needed = {digest for turn_id in kept for digest in parts[turn_id]}
