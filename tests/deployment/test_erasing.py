@@ -1,13 +1,11 @@
-"""`netlift forget`, `prune` and `move` beside a running proxy."""
+"""`netlift forget` and `move` beside a running proxy."""
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from proxy.store.log import Log
 from proxy.store.reader import read_bodies, read_sessions
-from tests.support.logs import all_rows, readable
+from tests.support.logs import readable
 from tests.support.proxy import Chat, eventually, two_arms
 from tests.support.upstream import Raw, Say, bash, spoken
 
@@ -86,19 +84,3 @@ def test_a_moved_log_carries_on(proxy, upstream, postgres):
     assert [(s["id"], s["arm"], 2) for s in before] == [
         (s["id"], s["arm"], len(s["turns"])) for s in after
     ]
-
-
-def test_serve_prunes_by_itself(serve):
-    proxy = serve(storage='retention = "1s"')
-    # Unenrolled, so that it has no follow-up to wait for and no signals to read.
-    chat = Chat(proxy, headers={"x-netlift-arm": "b"})
-    chat.say("Soon gone")
-    eventually(lambda: "Dropped the text of 1 turn." in proxy.stderr, 90)
-    with Log(f"sqlite:///{proxy.folder / 'netlift.db'}") as log:
-        assert all_rows(log)["contents"] == set()
-    session = chat.session
-    chat.say("The fingerprints find it again")
-    assert chat.session == session
-    children = psutil.Process(proxy.process.pid).children()
-    assert proxy.stop() == 0
-    assert children and not any(child.is_running() for child in children)

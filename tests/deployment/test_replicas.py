@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
+from proxy.store.log import Log
+from proxy.store.reader import read_sessions
 from tests.support.nginx import nginx
 from tests.support.proxy import Chat, Proxy, eventually, two_arms
 from tests.support.upstream import Raw, Say, Upstream, bash, unique
@@ -17,7 +19,8 @@ from tests.support.upstream import Raw, Say, Upstream, bash, unique
 def site(postgres, tmp_path_factory):
     with ExitStack() as stack:
         upstream = stack.enter_context(Upstream())
-        config = two_arms(upstream.url, storage=f'url = "{postgres.empty_database("replicas")}"')
+        url = postgres.empty_database("replicas")
+        config = two_arms(upstream.url, storage=f'url = "{url}"')
         replicas = [Proxy(tmp_path_factory.mktemp("replica"), config) for _ in range(2)]
         # Together, so that both find the database empty.
         with ThreadPoolExecutor() as pool:
@@ -35,26 +38,28 @@ def site(postgres, tmp_path_factory):
             }}"""
         port = stack.enter_context(nginx(tmp_path_factory.mktemp("nginx"), balancer))
         http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=60, trust_env=False)
-        yield SimpleNamespace(http=stack.enter_context(http), replicas=replicas, upstream=upstream)
+        http, log = stack.enter_context(http), stack.enter_context(Log(url))
+        yield SimpleNamespace(http=http, log=log, replicas=replicas, upstream=upstream)
 
 
 def logged(site, session_id, turns):
     def whole():
-        found = [line for line in site.replicas[0].sessions() if line["id"] == session_id]
-        return found if found and len(found[0]["turns"]) >= turns else None
+        (session,) = read_sessions(site.log, [session_id])
+        return len(session.turns) >= turns and session.assignments and session
 
-    (session,) = eventually(whole)
-    assert len(session["turns"]) == turns
+    session = eventually(whole)
+    assert len(session.turns) == turns
     return session
 
 
-def assert_one_arm(site, replies, *, enrolled=True):
+def assert_one_arm(site, replies):
     assert {reply.status_code for reply in replies} == {200}
     assert len({reply.headers["x-replica"] for reply in replies}) == 2
     (session_id,) = {reply.headers["x-netlift-session"] for reply in replies}
     session = logged(site, session_id, len(replies))
-    assert session["enrolled"] is enrolled
-    assert {turn["served_model"] for turn in session["turns"]} == {f"model-{session['arm']}"}
+    (draw,) = session.assignments
+    assert draw.enrolled
+    assert {t.turn.served_model for t in session.turns} == {f"model-{draw.arm}"}
     return session
 
 
@@ -66,10 +71,10 @@ def test_a_session_keeps_its_arm_across_replicas(site, named):
         site.upstream.queue(Say(calls=[bash("make")]))
         conversations.append([chat.say("Fix it"), chat.result("exit code: 2"), chat.say("Again")])
     sessions = [assert_one_arm(site, replies) for replies in conversations]
-    assert len({session["id"] for session in sessions}) == 6
-    for turns in (session["turns"] for session in sessions):
-        assert [turn["human_text"] for turn in turns] == ["Fix it", None, "Again"]
-        assert [len(turn["tool_results"]) for turn in turns] == [0, 1, 0]
+    assert len({session.id for session in sessions}) == 6
+    for turns in (session.turns for session in sessions):
+        assert [turn.human_text for turn in turns] == ["Fix it", None, "Again"]
+        assert [len(turn.results) for turn in turns] == [0, 1, 0]
 
 
 def test_the_next_request_may_leave_the_moment_that_a_stream_finishes(site):
@@ -118,7 +123,7 @@ def test_a_retry_on_the_other_replica_is_not_a_new_draw(site):
     chat = Chat(site)
     failed, retried = chat.say(unique("Hello")), chat.send()
     assert failed.headers["x-replica"] != retried.headers["x-replica"]
-    assert [turn["status"] for turn in logged(site, chat.session, 2)["turns"]] == [500, 200]
+    assert [t.turn.status for t in logged(site, chat.session, 2).turns] == [500, 200]
 
 
 @pytest.mark.parametrize("outage", ["stopped", "frozen"])
@@ -138,7 +143,7 @@ def test_agents_work_through_an_outage(site, postgres, outage):
     eventually(lambda: all(healthy()), 60)
     for chat in (named, unnamed):
         assert_one_arm(site, [*replies[chat], chat.say("Five"), chat.say("Six")])
-    session = logged(site, newcomer.session, 1)
-    assert (session["arm"], session["exclusion"]) == ("a", "outage")
+    (late,) = logged(site, newcomer.session, 1).assignments
+    assert (late.arm, late.exclusion) == ("a", "outage")
     after = Chat(site)
     assert_one_arm(site, [after.say("Hello"), after.say("Again")])
