@@ -48,7 +48,7 @@ def forest(report: Report, width: int) -> Markup:
     estimates = [arm.metrics["composite"] for arm in arms]
     figures = [wording.signed(found.net_improvement) for found in estimates]
     left, right = (max(map(cell_len, names)) * CELL_WIDTH + 22, 64) if wide else (14, 14)
-    row_height, rise = (28 if wide and len(arms) > 4 else 42), (0 if wide else 16)
+    row_height, rise = (28 if wide and len(arms) > 4 else 42), (0 if wide else 15)
     with canvas(width, len(arms) * row_height + 58, left, right, 50) as axes:
         for row, (name, figure, found) in enumerate(zip(names, figures, estimates, strict=True)):
             _whiskers(axes, row, found, report)
@@ -67,11 +67,11 @@ def forest(report: Report, width: int) -> Markup:
             extent += [-50, 50]  # or two marks that chance parted would fill the scale
         axes.axvline(0, color=INK, lw=1)
         axes.set_xlim(_range(extent))
-        axes.set_ylim(len(arms) - 0.5, -0.5 if wide else -0.6)
-        axes.set_yticks([])
+        axes.set_ylim(len(arms) - (0.5 if wide else 0.67), -0.5 if wide else -0.7)
+        axes.set_yticks([] if wide else [row + 0.33 for row in range(len(arms) - 1)], [])
         axes.xaxis.set_major_locator(MaxNLocator(9 if wide else 6, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(_points)
-        axes.grid(axis="x")
+        axes.grid(axis="x" if wide else "y")
         axes.set_xlabel("Points; further right is better", labelpad=8)
         spoken = "; ".join(map(" ".join, zip(names, figures, strict=True)))
         return inline(axes, f"forest{width}", f"Forest plot of net improvement: {spoken}")
