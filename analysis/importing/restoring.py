@@ -49,16 +49,18 @@ class Restorer:
         table = TABLES["assignments"].c
         with recorder.log.transaction() as connection:
             for data in connection.scalars(select(TABLES["epochs"].c.data)):
-                epoch = msgspec.json.decode(data, type=Epoch)
+                epoch = _read_epoch(data)
                 self._epochs[epoch.experiment, epoch.number] = epoch
-            self._assigned = set(connection.execute(select(*table[:2])).tuples())
+            self._assigned = set(map(tuple, connection.execute(select(*table[:2]))))
 
     def add(self, value: Json) -> None:
         """Nothing of a record is stored unless all of it can be."""
         try:
             record = msgspec.convert(value, SessionRecord)
             rows = list(_table_rows(record))
-            epochs = [msgspec.json.decode(row[2], type=Epoch) for t, row in rows if t == "epochs"]
+            given = [row[2] for table, row in rows if table == "epochs"]
+            given += [wire.encode(record.epoch).decode()] if record.epoch else []
+            epochs = {data: _read_epoch(data) for data in given}
             requests = list(texts.whole_requests(record.turns))
             _check(record)
         except (msgspec.DecodeError, ValueError) as error:
@@ -70,7 +72,7 @@ class Restorer:
         stored = recorder.rows("turns", (int(turn.id) for turn in record.turns))
         if any(row[1] != record.id for row in stored.values()):
             raise Damaged("its turns have ids that another session in the log has")
-        self._add_epochs([*epochs, record.epoch] if record.epoch else epochs)
+        self._add_epochs(epochs)
         self._add_assignment(record)
         for table, row in rows:
             if table != "epochs":
@@ -85,19 +87,19 @@ class Restorer:
                 self._tally.count(record.id, turns=1)
         recorder.commit_if_full()
 
-    def _add_epochs(self, epochs: Sequence[Epoch]) -> None:
+    def _add_epochs(self, epochs: dict[str, Epoch]) -> None:
         """A session counts by its epoch's probabilities, so two logs must agree on them."""
-        for epoch in epochs:
+        for epoch in epochs.values():
             own = self._epochs.get((epoch.experiment, epoch.number), epoch)
             if (own.arms, own.factors) != (epoch.arms, epoch.factors):
                 raise Unreadable(
                     f"this log has other arms or weights in epoch {epoch.number} of experiment "
                     f"{epoch.experiment!r} than the export has; import it into an empty log"
                 )
-        for epoch in epochs:
+        for data, epoch in epochs.items():
             if (key := (epoch.experiment, epoch.number)) not in self._epochs:
                 self._epochs[key] = epoch
-                self._recorder.insert("epochs", *key, wire.encode(epoch).decode())
+                self._recorder.insert("epochs", *key, data)
 
     def _add_assignment(self, record: SessionRecord) -> None:
         if record.arm is None or record.experiment is None:
@@ -152,11 +154,18 @@ class Restorer:
             recorder.add_prompt(turn, _key(turn, 0), given.human_text)
 
 
+def _read_epoch(data: str) -> Epoch:
+    epoch = msgspec.json.decode(data, type=Epoch)
+    if not 0 < epoch.number < 2**31:
+        raise ValueError("an epoch's number is out of range")
+    return epoch
+
+
 def _check(record: SessionRecord) -> None:
     if record.enrolled != (record.arm is not None and record.exclusion is None):
         raise ValueError("`enrolled` contradicts `arm` and `exclusion`")
     epoch = record.epoch
-    if epoch and (epoch.experiment != record.experiment or not 0 < epoch.number < 2**31):
+    if epoch and epoch.experiment != record.experiment:
         raise ValueError("its `epoch` is not one of its experiment")
     if record.enrolled and not (epoch and epoch.arms.probabilities.get(record.arm or "")):
         raise ValueError("it is enrolled in an arm that its `epoch` could not draw")

@@ -13,6 +13,7 @@ from proxy.turn import Json
 NAME = "mini-swe-agent"
 
 _CLIENT = CLIENTS["mini-swe-agent"]
+_NOT_EXECUTED = "action was not executed"
 # Its one tool, which the trajectory leaves out.
 _BASH = {
     "name": "bash",
@@ -51,7 +52,7 @@ def _conversation(trajectory: Json, messages: list[Json]) -> Conversation:
         conversation.fields["tools"] = [{"type": "function"} | _BASH]
     elif any(message.get("tool_calls") for message in messages):
         conversation.fields["tools"] = [{"type": "function", "function": _BASH}]
-    for given in messages:
+    for given in _without_ending(messages):
         extra = as_object(given.get("extra"))
         message = {key: value for key, value in given.items() if key != "extra"}
         response = as_object(extra.get("response"))
@@ -61,12 +62,20 @@ def _conversation(trajectory: Json, messages: list[Json]) -> Conversation:
         elif message.get("role") == "assistant":
             reply = chat_reply(message)
             conversation.answer(reply | response | {"choices": reply["choices"]}, [message], time)
-        elif message.get("role") != "exit":
+        else:
             if response:
                 # A malformed reply is kept only beside the complaint about it.
                 conversation.answer(response, [], time)
             conversation.add(_observation(message, extra) if conversation.steps else message, time)
     return conversation
+
+
+def _without_ending(messages: list[Json]) -> list[Json]:
+    """It calls its closing command "not executed", with a made-up exit code."""
+    kept = [message for message in messages if message.get("role") != "exit"]
+    while kept and as_object(kept[-1].get("extra")).get("exception_info") == _NOT_EXECUTED:
+        kept.pop()
+    return kept
 
 
 def _observation(message: Json, extra: Json) -> Json:

@@ -1,0 +1,1 @@
+from tests.support.transcripts import classifier, desk  # noqa: F401
