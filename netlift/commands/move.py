@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import click
@@ -18,7 +19,8 @@ def command(url: str, config_path: Path) -> None:
     Stop the proxy first. The SQLite file is left as it is.
     """
     url = url.strip()
-    if not url.startswith(("postgresql://", "postgres://")):
+    # With no name, the driver would pick a database by itself.
+    if not re.match(r"postgres(ql)?://[^/]*/[^/?]", url):
         raise NetliftError("give the new database as postgresql://USER@HOST/DATABASE")
     config = load_config(config_path)
     if not sqlite_path(config.storage.url):

@@ -65,6 +65,7 @@ def test_a_copy_that_differs_is_rolled_back(source, move, postgres):
     ("url", "complaint"),
     [
         ("sqlite:///other.db", "postgresql://USER@HOST/DATABASE"),
+        ("postgresql://127.0.0.1:{port}", "postgresql://USER@HOST/DATABASE"),
         ("postgresql://ann:hunter2@127.0.0.1:{port}/log", "cannot use the log"),
         ("postgresql://ann:hunter2@127.0.0.1:port/log", "not of the form"),
     ],
