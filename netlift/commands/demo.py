@@ -44,8 +44,9 @@ def command(output: Path, keep: Path | None) -> None:
         file.write(render(with_truth(report, planted), "html").encode())
     click.echo(f"\nThe report on simulated traffic is in {output}.", err=True)
     if keep:
-        steps = "netlift sessions\n  netlift dashboard\n  netlift evalset"
-        click.echo(f"Try:\n  cd {shlex.quote(str(keep))}\n  {steps}", err=True)
+        click.echo(f"Try:\n  cd {shlex.quote(str(keep))}", err=True)
+        for step in ("sessions", "evalset --output cases.jsonl", "dashboard"):
+            click.echo(f"  netlift {step}", err=True)
     else:
         click.echo("To try other commands on such a log, add --keep FOLDER.", err=True)
 
