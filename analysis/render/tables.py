@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from analysis.render import summary, wording
 from analysis.render.grid import Cell, Grid, cells
-from analysis.report.model import ArmReport, Estimate, Metric, Report
+from analysis.report.model import ArmReport, Difference, Estimate, Metric, Report
 
 _STATUS_TONES = {"better": "good", "worse": "bad"}
 _FIGURES = ("Net", "95% interval", "Mean", "Sessions")
@@ -73,6 +73,57 @@ def _reasons(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
         if estimate.reason:
             names.setdefault(estimate.reason, {})[name] = None
     return [f"{', '.join(group)}: {reason}." for reason, group in names.items()]
+
+
+def ruled_out(report: Report) -> Grid:
+    dropped = [] if report.verdict.status == "withheld" else report.decision.dropped
+    rows = [[Cell(one.arm, behind={"arm": one.arm}), Cell(one.reason)] for one in dropped]
+    return Grid("Why arms were ruled out", cells("Arm", "Reason"), rows, 2)
+
+
+def contributions(report: Report) -> Grid:
+    signals = [metric for metric in report.metrics if metric.weight]
+    rows = [
+        [
+            name_cell(arm),
+            *(
+                Cell(
+                    wording.signed(arm.contributions.get(m.key)),
+                    behind={"arm": arm.name, "metric": m.key},
+                )
+                for m in signals
+            ),
+        ]
+        for arm in summary.ranked(report)
+        if any(arm.contributions.values())
+    ]
+    weights = ", ".join(f"{metric.label.lower()} {metric.weight:.0%}" for metric in signals)
+    notes = [f"In points; they add up to the arm's net improvement. The weights are {weights}."]
+    if report.sensitivity and summary.ranks_hold(report):
+        notes.append(report.sensitivity.sentence)
+    header = cells("Arm", *(metric.label for metric in signals))
+    return Grid("What each signal contributes", header, rows, notes=notes)
+
+
+def adjustment(report: Report) -> Grid:
+    def figure(arm: ArmReport, found: Difference) -> list[Cell]:
+        net = Cell(wording.signed(found.difference), behind={"arm": arm.name})
+        return [net, Cell(wording.interval(found))]
+
+    rows = [
+        [name_cell(arm), *figure(arm, composite.raw), *figure(arm, composite.adjusted)]
+        for arm in summary.ranked(report)
+        if arm.name != report.baseline
+        and (composite := arm.metrics["composite"]).raw
+        and composite.adjusted
+        and composite.adjusted.difference is not None
+    ]
+    note = (
+        "Adjusting allows for what was known at entry, such as the user and the task. The other "
+        f"figures in this report are the {report.method.estimator} ones."
+    )
+    header = cells("Arm", "Raw", "95% interval", "Adjusted", "95% interval")
+    return Grid("Net improvement, raw and adjusted", header, rows, notes=[note])
 
 
 def costs(report: Report) -> Grid:
@@ -200,7 +251,8 @@ def listed(report: Report) -> list[Grid]:
     """The tables of the terminal and Markdown reports, in order."""
     if not report.sessions:
         return []
-    grids = [leaderboard(report), costs(report), metrics(report), feedback(report), factors(report)]
+    tables = (leaderboard, ruled_out, costs, contributions, adjustment, metrics, feedback, factors)
+    grids = [table(report) for table in tables]
     if len(report.task_profile) > 1:
         grids.append(categories(report))
     if report.task_mix:

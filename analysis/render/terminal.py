@@ -15,6 +15,7 @@ from analysis.report.model import Report
 
 NARROWEST, WIDEST = 80, 100
 SCREEN_LINES = 40
+MOST_UNWRAPPED = 4  # columns of figures; beyond that, headings take a line for each word
 
 
 def as_table(report: Report) -> str:
@@ -50,11 +51,13 @@ def _text(text: object) -> Text:
 
 def _table(grid: Grid) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    crowded = len(grid.header) - grid.labels > MOST_UNWRAPPED
     for index, head in enumerate(grid.header):
         if index < grid.labels:
             table.add_column(_text(head), overflow="fold")
         else:
-            table.add_column(_text(head), justify="right", no_wrap=True)
+            heading = Text("\n").join(_text(head).split(" ")) if crowded else _text(head)
+            table.add_column(heading, justify="right", no_wrap=True)
     for row in grid.rows:
         table.add_row(*map(_text, row))
     return table

@@ -9,7 +9,7 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from analysis.render import csv_safe, render, summary
+from analysis.render import csv_safe, render, summary, tables
 from analysis.render.advice import advice
 from analysis.render.escaping import markdown_safe, printable
 from analysis.report import build_report
@@ -62,6 +62,18 @@ def test_the_composite_is_written_with_its_interval(format_name, baseline):
     found, text = report.arm("v2").metrics["composite"], render(report, format_name)
     assert f"{found.net_improvement:+.1f}" in text
     assert f"{found.low:+.1f} to {found.high:+.1f}" in text
+
+
+@pytest.mark.parametrize("format_name", ["table", "md", "html"])
+def test_the_working_is_shown(format_name):
+    report = report_of("better")
+    found, text = report.arm("v2").metrics["composite"], render(report, format_name)
+    for estimate in (found.raw, found.adjusted):
+        assert f"{estimate.low:+.1f} to {estimate.high:+.1f}" in text
+    assert report.decision.dropped[0].reason in text
+    assert "What each signal contributes" in text
+    _, *parts = tables.contributions(report).rows[0]
+    assert sum(float(part.text) for part in parts) == pytest.approx(found.net_improvement, abs=0.3)
 
 
 @pytest.mark.parametrize(
