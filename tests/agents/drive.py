@@ -116,10 +116,8 @@ def runs(client, mode):
     return [[*start, TASK], [*start, *resume, FOLLOW_UP]]
 
 
-def config(url, client, mode):
-    # Chat is opencode's own API, so it is translated to another.
-    translated = f'apis = ["{"messages" if client == "opencode" else "chat"}"]'
-    lines = {"translated": translated, "login": "forward_credentials = true"}.get(mode, "")
+def config(url, mode):
+    lines = {"translated": 'apis = ["chat"]', "login": "forward_credentials = true"}.get(mode, "")
     return two_arms(url, upstream=lines, a="context_window = 128000", b="context_window = 200000")
 
 
@@ -130,11 +128,14 @@ def main(client, mode):
     (project / "notes.txt").write_text("alpha\nbeta\n")
     script = Script(MINI_COMMANDS if client == "mini-swe-agent" else COMMANDS, mode == "text")
     token = sign_in(client) if mode == "login" else None
-    with Upstream() as upstream, Proxy(home, config(upstream.url, client, mode)) as proxy:
+    with Upstream() as upstream, Proxy(home, config(upstream.url, mode)) as proxy:
         upstream.script = script
         model = ["--model", "gpt-6-sol"] * (mode == "code")
         key = proxy.run("keys", "add", USER).stdout.strip()
         printed = proxy.run("connect", client, "--url", proxy.url, *model).stdout
+        if (client, mode) == ("opencode", "translated"):
+            # Its settings choose chat, which needs no translation.
+            printed = printed.replace("@ai-sdk/openai-compatible", "@ai-sdk/anthropic")
         variables = apply_settings(printed.replace("YOUR_NETLIFT_KEY", key))
         env = os.environ | OFFLINE | {"MSWEA_CONFIGURED": "true", "PWD": str(project)} | variables
         for command in runs(client, mode):

@@ -1,6 +1,7 @@
 """Things that clients do which no recording holds."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.agents.notation import summary
 from tests.support.pairs import post
@@ -22,6 +23,20 @@ def test_a_prompt_that_got_no_answer_counts_once_when_the_next_joins_it(proxy, u
     ask("That is wrong", "Go on")
     (session,) = proxy.sessions(turns=3)
     assert [turn["human_text"] for turn in session["turns"][1:]] == ["That is wrong", "Go on"]
+
+
+def test_a_title_request_that_races_the_first_prompt_shares_its_draw(proxy):
+    def ask(number):
+        session, is_prompt = divmod(number, 2)
+        system = "Help the user." if is_prompt else "You are a title generator."
+        headers = {"user-agent": "opencode/1", "x-opencode-session-id": f"ses_{session}"}
+        Chat(proxy, headers=headers, history=[{"role": "system", "content": system}]).say("Hello")
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ask, range(80)))
+    sessions = proxy.sessions(turns=80)
+    assert [session["enrolled"] for session in sessions] == [True] * 40
+    assert all(turn["arm"] == session["arm"] for session in sessions for turn in session["turns"])
 
 
 def test_an_unknown_agent_with_an_exit_code_format_of_its_own(serve, upstream):

@@ -37,7 +37,8 @@ def drive(home, client, mode):
     [session] = report["sessions"]
     assert (session["client"], session["user"], session["enrolled"]) == (client, USER, True)
     assert {model for _, model, _ in report["upstream"]} == {f"model-{session['arm']}"}
-    assert {turn["status"] for turn in session["turns"]} == {200}
+    endings = {(turn["ending"], turn["translated"]) for turn in session["turns"]}
+    assert endings == {("complete", mode == "translated")}
     return [summary(turn) for turn in session["turns"] if turn["kind"] == "main"], report
 
 
@@ -70,5 +71,5 @@ def test_a_session_with_tools_and_a_resume(tmp_path, client, mode):
     passed = "main ok" if client in ("claude-code", "pi") else "main ok:0"
     assert turns == [f"main > {TASK}", passed, "main failed:2", f"main > {FOLLOW_UP}", passed]
     for api, _, authorization in report["upstream"]:
-        assert (api != OWN_API.get(client, "chat")) == (mode == "translated")
+        assert api == ("chat" if mode == "translated" else OWN_API.get(client, "chat"))
         assert authorization == (report["token"] and f"Bearer {report['token']}")
