@@ -26,7 +26,7 @@ arms.a = {{ upstream = "simulated", model = "model-a" }}
 arms.b = {{ upstream = "simulated", model = "model-b" }}
 """
 NGINX = """
-daemon off; pid nginx.pid; error_log stderr; master_process off;
+user root; daemon off; pid nginx.pid; error_log stderr; master_process off;
 events {{ worker_connections 4096; }}
 http {{
     access_log off;

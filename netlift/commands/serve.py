@@ -1,12 +1,10 @@
 import logging
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
+from netlift.children import kept_alive
 from netlift.options import child_option, config_option
 from proxy.config import load_config
 from proxy.server import run
@@ -36,24 +34,11 @@ def command(config_path: Path, workers: int, monitor: bool) -> None:
 
     with ExitStack() as children:
         if monitor or config.needs_monitor:
-            children.enter_context(_child("monitor", config_path))
+            children.enter_context(kept_alive("monitor", f"--config={config_path}"))
         if config.storage.retention:
-            children.enter_context(_child("prune", config_path, "--watch"))
+            children.enter_context(kept_alive("prune", f"--config={config_path}", "--watch"))
         if workers == 1:
             run.serve(config, config_path, listener, announce)
         else:
             announce()
             supervise(config, config_path, listener, workers)
-
-
-@contextmanager
-def _child(name: str, config_path: Path, *options: str) -> Iterator[None]:
-    """The child's standard input closes if we die, which is its cue to stop."""
-    arguments = [name, "--config", str(config_path), "--until-stdin-closes", *options]
-    with subprocess.Popen(
-        [sys.executable, "-m", "netlift", *arguments], stdin=subprocess.PIPE
-    ) as child:
-        try:
-            yield
-        finally:
-            child.terminate()

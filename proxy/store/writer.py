@@ -71,7 +71,9 @@ class Writer:
         # Deferred rows are taken first, so that the turns that they update are in this batch.
         waiting = len(self._deferred)
         for taken in range(1, len(self._exchanges) + 1):
-            self._take(self._exchanges.popleft())
+            # It leaves the queue only once it is pending, so that the backlog always counts it.
+            self._take(self._exchanges[0])
+            self._exchanges.popleft()
             full = taken % _BATCH_TURNS == 0 or self.recorder.pending_bytes > _MAX_PENDING_BYTES
             if full and not self.problem:
                 self._commit()

@@ -73,13 +73,8 @@ class Agent(Chat):
 
 def settle(proxy):
     """Waits until all that the proxy has answered is in the log."""
-    for _ in range(2):  # a turn is out of the backlog for an instant while it is being packed
-        eventually(
-            lambda: (
-                proxy.process.poll() is not None
-                or not proxy.http.get("/healthz").json()["log_backlog"]
-            )
-        )
+    if proxy.process.poll() is None:
+        eventually(lambda: not proxy.http.get("/healthz").json()["log_backlog"])
 
 
 def trial(proxy, experiment="coder"):

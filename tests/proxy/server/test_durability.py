@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
 import httpx
+import psutil
 import pytest
 
 from tests.support.proxy import Chat, eventually, two_arms
@@ -132,3 +133,14 @@ def test_a_long_session_takes_less_than_twice_its_transcript(proxy):
     proxy.stop()
     on_disk = sum(file.stat().st_size for file in proxy.folder.glob("netlift.db*"))
     assert on_disk < 2 * len(str(chat.history))
+
+
+def test_a_monitor_that_dies_is_started_again(serve):
+    proxy = serve("--monitor")
+    children = psutil.Process(proxy.process.pid).children
+    (first,) = eventually(children)
+    first.kill()
+    eventually(lambda: "monitor ended with status -9" in proxy.stderr)
+    (second,) = eventually(children)
+    assert proxy.stop() == 0
+    assert not second.is_running()

@@ -1,0 +1,37 @@
+"""Commands that run beside `netlift serve`, and end with it."""
+
+import logging
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_RESTART_SECONDS = 10
+
+
+@contextmanager
+def kept_alive(name: str, *arguments: str) -> Iterator[None]:
+    """The child's standard input closes if we die, which is its cue to stop."""
+    command = [sys.executable, "-m", "netlift", name, "--until-stdin-closes", *arguments]
+    stopping = threading.Event()
+
+    def supervise() -> None:
+        while True:
+            # In a session of its own, it does not take the terminal's Ctrl-C for a crash.
+            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+                while child.poll() is None:
+                    if stopping.wait(1):
+                        child.terminate()
+                        return
+            logging.error("%s ended with status %s; starting it again", name, child.returncode)
+            if stopping.wait(_RESTART_SECONDS):
+                return
+
+    supervisor = threading.Thread(target=supervise)
+    supervisor.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        supervisor.join()
