@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain, dropwhile, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ class Unreadable(NetliftError):
     """A file that cannot be read any further."""
 
 
+Line = tuple[int, bytes]
 # Told a line's number and what is wrong with it.
 Complain = Callable[[int, str], None]
 
@@ -64,42 +66,44 @@ def read_records(path: Path, complain: Complain) -> Iterator[Record]:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
 
 
-def _lines(file: io.BufferedReader) -> Iterator[tuple[int, bytes]]:
-    for number, line in enumerate(iter(partial(file.readline, _MAX_BYTES + 1), b""), 1):
+def _lines(file: io.BufferedReader) -> Iterator[Line]:
+    """A byte that is not UTF-8 spoils its own line only."""
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    for number, line in enumerate(iter(partial(text.readline, _MAX_BYTES + 1), ""), 1):
         if len(line) > _MAX_BYTES:
             raise Unreadable(f"line {number} is longer than the limit of {MAX_RECORD_MB} MB")
-        yield number, line
+        yield number, line.encode(errors="surrogateescape")
 
 
-def _parse(lines: Iterator[tuple[int, bytes]], complain: Complain) -> Iterator[Record]:
-    begun = False
-    for number, line in lines:
-        bare = line.removeprefix(b"\xef\xbb\xbf").strip()
-        if not bare:
-            continue
+def _parse(lines: Iterator[Line], complain: Complain) -> Iterator[Record]:
+    lines = dropwhile(lambda line: line[1].isspace(), lines)
+    head = list(islice(lines, 2))
+    lines = chain(head, lines)
+    if len(head) == 2 and _opens_document(head[0][1], head[1][1]):
+        lines = iter([(head[0][0], _joined(lines))])
+    for number, text in lines:
         try:
-            yield Record(number, wire.decode(bare))
+            value = [] if text.isspace() else wire.decode(text.rstrip())
         except (ValueError, RecursionError) as error:
-            # An indented document's first line opens something, and no damaged line is so short.
-            if not begun and (bare in (b"{", b"[") or bare.startswith((b"[{", b"[ {"))):
-                yield from _document(number, bare, (text for _, text in lines), complain)
-            else:
-                complain(number, _cause(error))
-        begun = True
+            complain(number + getattr(error, "lineno", 1) - 1, _cause(error))
+            continue
+        # A list of messages is one conversation. Any other list is as good as its lines.
+        whole = not isinstance(value, list) or any("role" in v for v in wire.as_objects(value))
+        yield from (Record(number, item) for item in ([value] if whole else value))
 
 
-def _document(
-    first_line: int, opening: bytes, rest: Iterable[bytes], complain: Complain
-) -> Iterator[Record]:
-    data = bytearray(opening + b"\n")
-    for line in rest:
+def _opens_document(first: bytes, second: bytes) -> bool:
+    indented = second[:1].isspace() and first.rstrip()[-1:] in b"{[,"
+    return indented or first.strip() in (b"{", b"[")
+
+
+def _joined(lines: Iterable[Line]) -> bytes:
+    data = bytearray()
+    for _, line in lines:
         data += line
         if len(data) > _MAX_BYTES:
             raise Unreadable(f"it is one document, larger than the limit of {MAX_RECORD_MB} MB")
-    try:
-        yield Record(first_line, wire.decode(bytes(data)))
-    except (ValueError, RecursionError) as error:
-        complain(first_line + getattr(error, "lineno", 1) - 1, _cause(error))
+    return bytes(data)
 
 
 def _cause(error: Exception) -> str:

@@ -15,11 +15,11 @@ from analysis.importing.conversation import Conversation, Step, digest
 from analysis.importing.recorder import FileRecorder
 from analysis.importing.tally import Tally
 from proxy.lineage import link_key
-from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols import PROTOCOLS, Protocol, wire
 from proxy.store.recorder import Exchange
 from proxy.store.records import Assignment, Link, Turn, first_turn_id_at
 from proxy.store.schema import TABLES
-from proxy.turn import Request
+from proxy.turn import Json, Request
 
 IMPORTED = "imported"  # stands in for the experiment and the arm
 UNDATED = {"time": "file"}  # the levels of a session that is dated by its file alone
@@ -33,6 +33,7 @@ _lottery = random.SystemRandom()
 class History:
     def __init__(self, recorder: FileRecorder, tally: Tally, user: str | None) -> None:
         self._recorder, self._tally, self._user = recorder, tally, user
+        self._last: Request | None = None
 
     def add(self, conversation: Conversation, file_time: float) -> None:
         conversation.close()
@@ -111,7 +112,7 @@ class History:
         reply = protocol.read_reply(step.reply or {})
         model = wire.as_text(step.fields.get("model")) or reply.model or "unknown"
         body = step.fields | {"model": model, protocol.history_field: step.history()}
-        request = protocol.read_request(body)
+        request = self._last = _read_request(protocol, body, self._last)
         user = self._user or conversation.user
         turn = Turn(
             id=ids[step],
@@ -134,6 +135,24 @@ class History:
             turn.new_from = len(request.messages) - len(conversation.read(step.sent))
         turn.set_usage(reply.usage)
         return Exchange(turn, request, step.reply)
+
+
+def _read_request(protocol: Protocol, body: Json, last: Request | None) -> Request:
+    """Most requests only add to the last one, and then only what they add is read."""
+    field = protocol.history_field
+    # Two assistant items in a row would read as one message.
+    if (
+        last
+        and last.api == protocol.api
+        and last.messages
+        and last.messages[-1].role != "assistant"
+    ):
+        known = len(last.body[field])
+        if body | {field: body[field][:known]} == last.body:
+            added = protocol.read_request({field: body[field][known:]})
+            messages, tools = last.messages + added.messages, last.tools + added.tools
+            return structs.replace(last, messages=messages, tools=tools, body=body)
+    return protocol.read_request(body)
 
 
 def _step_keys(session_id: str, steps: Sequence[Step]) -> list[bytes]:

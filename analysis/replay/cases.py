@@ -7,6 +7,7 @@ import msgspec
 
 from analysis.evalset.case import Case
 from analysis.importing.files import Unreadable, read_records
+from analysis.importing.formats.openai import ROLES, is_message
 from proxy.errors import NetliftError
 from proxy.lineage import canonical_json
 
@@ -27,6 +28,8 @@ def read_cases(path: Path) -> dict[str, Case]:
                 case = msgspec.convert(value, Case)
             except msgspec.ValidationError as error:
                 refuse(line, f"not a case as `netlift evalset` writes it ({error})")
+            if not all(map(is_message, case.messages)):
+                refuse(line, f"a message's role is none of {', '.join(ROLES)}")
             content = canonical_json((case.messages, case.tools, case.recorded, case.feedback))
             case.id = case.id or f"line {line}"
             cases.setdefault(hashlib.sha256(content).hexdigest()[:24], case)

@@ -42,6 +42,7 @@ class Run:
         self.control: str | None = None
         self.finished = False
         self.answers: dict[str, dict[str, Answer]] = {}  # by arm, then key
+        self.damaged_lines: list[int] = []  # each is a reply that is missing
         self._appended = False
         if path.exists() and path.stat().st_size:
             self._read()
@@ -65,13 +66,12 @@ class Run:
             self.answers.setdefault(line.arm, {})[line.key] = line
 
     def _read(self) -> None:
-        """A damaged line is a reply that is missing, and counts as one."""
         try:
-            for _, value in read_records(self.path, lambda *_: None):
+            for line, value in read_records(self.path, lambda n, _: self.damaged_lines.append(n)):
                 try:
                     self._take(msgspec.convert(value, Begun | Answer | Finished))
                 except msgspec.ValidationError:
-                    continue
+                    self.damaged_lines.append(line)
         except Unreadable as error:
             raise NetliftError(f"cannot read {self.path}: {error}") from None
         if self.control is None:

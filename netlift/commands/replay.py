@@ -88,6 +88,9 @@ def command(
     targets = _targets(config, chosen, arm_names)
     judge = configured_judge(config)
     screen = Screen(cases, targets, chosen.control, run, Run(against) if against else None, judge)
+    for read in filter(None, (run, screen.stored)):
+        for line in read.damaged_lines:
+            click.echo(printable(f"{read.path}:{line}: damaged, and left out"), err=True)
     sentences, dollars = screen.estimate()
     if dry_run and judge and (questions := screen.expected_questions()):
         sentences.append(str(judge.estimate(questions)))

@@ -29,8 +29,8 @@ def read(source: Source) -> Iterator[Conversation]:
     session_ids: dict[str, None] = {}
     for line, row in source.objects():
         row_id, parent = as_text(row.get("uuid")), as_text(row.get("parentUuid"))
-        if row.get("type") in _SPEAKERS and not _has_content(row):
-            source.complain(line, "a message with no content")
+        if _is_damaged(row):
+            source.complain(line, "a message with no content, or from no known speaker")
             continue
         if row_id in by_row:
             continue
@@ -57,8 +57,9 @@ def read(source: Source) -> Iterator[Conversation]:
         yield conversation
 
 
-def _has_content(row: Json) -> bool:
-    return isinstance(as_object(row.get("message")).get("content"), str | list)
+def _is_damaged(row: Json) -> bool:
+    has_content = isinstance(as_object(row.get("message")).get("content"), str | list)
+    return not has_content if row.get("type") in _SPEAKERS else has_content and "uuid" in row
 
 
 class _Thread:

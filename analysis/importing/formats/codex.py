@@ -117,7 +117,10 @@ class _Rollout:
         conversation, at = self.conversation, self.conversation.position
         # A tool may answer before the reply's next item is written.
         sample = metadata.get("sampled_through_sequence")
-        if not _is_reply(item):
+        if item.get("type") == "tool_search_output":
+            # The file lacks the usual tools, and with only these listed they would all be unknown.
+            conversation.add(item | {"tools": []}, time)
+        elif not _is_reply(item):
             if any(map(conversation.is_typed, conversation.read([item]))):
                 self._before_prompts.append(at)
             conversation.add(item, time)

@@ -14,39 +14,35 @@ from proxy.turn import Json
 
 NAME = "OpenAI messages"
 
-_ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _FIELDS = ("model", "tools", "functions", "system")
 _TIMES = ("timestamp", "created_at", "created")
 
 
 def fits(value: Any) -> bool:
-    first = value[0] if isinstance(value, list) and value else value
-    return _is_message(first) or any(map(_is_message, as_objects(as_object(first).get("messages"))))
+    return is_message(value) or any(map(is_message, as_objects(_record(value).get("messages"))))
 
 
 def read(source: Source) -> Iterator[Conversation]:
     loose: list[Json] = []
     copies: Counter[str] = Counter()
     for line, value in source.records:
-        if _is_message(value):
+        if is_message(value):
             loose.append(value)
             continue
-        several = isinstance(value, list) and not any(map(_is_message, value))
-        for entry in value if several else [value]:
-            record = {"messages": entry} if isinstance(entry, list) else as_object(entry)
-            messages = record.get("messages")
-            if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):
-                roles = ", ".join(_ROLES)
-                source.complain(line, f"no list of messages that each have a role ({roles})")
-                continue
-            conversation = _conversation(record)
-            if conversation.label:
-                conversation.names = [_opening(conversation)]
-            else:
-                # Two lines that are alike are two sessions, in this import and in the next.
-                copies[whole := digest(record)] += 1
-                conversation.names = [f"{whole}:{copies[whole]}"]
-            yield conversation
+        record = _record(value)
+        messages = record.get("messages")
+        if not (isinstance(messages, list) and messages and all(map(is_message, messages))):
+            source.complain(line, f"no list of messages that each have a role ({', '.join(ROLES)})")
+            continue
+        conversation = _conversation(record)
+        if conversation.label:
+            conversation.names = [_opening(conversation)]
+        else:
+            # Two lines that are alike are two sessions, in this import and in the next.
+            copies[whole := digest(record)] += 1
+            conversation.names = [f"{whole}:{copies[whole]}"]
+        yield conversation
     if loose:
         yield named_by_content(_conversation({"messages": loose}), source.path)
 
@@ -68,8 +64,12 @@ def _opening(conversation: Conversation) -> str:
     return digest(conversation.label, first)
 
 
-def _is_message(value: object) -> bool:
-    return as_object(value).get("role") in _ROLES
+def is_message(value: object) -> bool:
+    return as_object(value).get("role") in ROLES
+
+
+def _record(value: object) -> Json:
+    return {"messages": value} if isinstance(value, list) else as_object(value)
 
 
 def _time(holder: Json) -> float | None:

@@ -81,3 +81,11 @@ def test_the_earliest_files_have_bare_items(desk):
     desk.take(desk.write("rollout.jsonl", [header, {"record_type": "state"}, *items]))
     assert desk.turns() == [["main > Fix the build", "main failed:2 benign:1"]]
     assert desk.sessions()[0]["started_at"] == "2025-06-01T10:00:00Z"
+
+
+def test_tools_that_were_searched_for_do_not_make_the_usual_ones_unknown(desk):
+    session = Codex().user("Look").item("tool_search_call", call_id="s")
+    session.item("tool_search_output", call_id="s", tools=[{"type": "function", "name": "mail"}])
+    desk.take(desk.write(session.name, session.call("a", "ls").rows))
+    (call,) = desk.sessions()[0]["turns"][-1]["tool_calls"]
+    assert (call["command"], call["fault"]) == ("ls", None)

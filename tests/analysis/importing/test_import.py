@@ -70,6 +70,8 @@ def test_damaged_lines_are_named_and_the_rest_is_kept(desk, make):
     ("name", "change"),
     [
         ("windows.jsonl", lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n\r\n")),
+        ("old-mac.jsonl", lambda data: data.replace(b"\n", b"\r")),
+        ("array.json", lambda data: b"[" + b",\n ".join(data.splitlines()) + b"]"),
         ("packed.jsonl.gz", gzip.compress),
         ("packed.jsonl.zst", zstandard.compress),
     ],
@@ -164,3 +166,11 @@ def test_history_changes_no_report_and_repeats_no_proxied_session(proxy):
         proxy.run("import", path)
     assert [session["client"] for session in proxy.sessions()] == ["codex", "claude-code"]
     assert report() == before
+
+
+def test_deriving_again_from_the_stored_text_changes_nothing(desk):
+    compacted = claude().compact().user("Go on").call("b", "ls").result("b", 2).reply("Done.")
+    twice = codex().reply("And more.").user("Go on").reply("Done.")
+    desk.take(desk.write("a.jsonl", compacted.rows), desk.write("b.jsonl", twice.rows))
+    before = desk.turns()
+    assert Desk(desk.folder, extra="[tools]\nexit_code_patterns = ['rc=(.)']").turns() == before
