@@ -50,6 +50,18 @@ def test_labels_lines_in_order_from_the_cache_alone(encoder_folder, refusing_hub
     assert (result.returncode, result.stderr, requests) == (0, b"", [])
 
 
+def test_a_folder_needs_no_hub_and_leaves_no_telemetry(
+    encoder_folder, refusing_hub, tmp_path, monkeypatch
+):
+    url, requests = refusing_hub
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    places = dict.fromkeys(["HOME", "TMPDIR", "XDG_CACHE_HOME", "HF_HOME"], str(tmp_path))
+    places["NETLIFT_SIGNALS__ENCODER_DIR"] = str(encoder_folder)
+    result = classify(b'{"text": "it still crashes"}', HF_ENDPOINT=url, **places)
+    assert json.loads(result.stdout)["labels"] == ["complaint"]
+    assert (requests, list(tmp_path.iterdir())) == ([], [])
+
+
 def test_an_unreachable_encoder_is_reported_without_retrying(tmp_path, refusing_hub):
     url, requests = refusing_hub
     result = classify(b'{"text": "hi"}', HF_ENDPOINT=url, HF_HUB_CACHE=str(tmp_path))
