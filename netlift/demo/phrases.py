@@ -44,14 +44,18 @@ CHAT = (
     Task("What could I cook tonight with lentils and half a cabbage?"),
     Task("Suggest a rainy weekend plan in Lisbon with two small children."),
     Task("How does a heat pump work when it is freezing outside?"),
+    Task("Recommend a novel for someone who loves sea stories."),
+    Task("Any tips for falling asleep on a long flight?"),
+    Task("Why were the Vikings able to sail as far as Newfoundland?"),
+    Task("What is a good first houseplant for a dark flat?"),
 )
 CATEGORIES = (Category(0.55, -0.05, CODING), Category(0.3, 0.02, WORK), Category(0.15, 0.1, CHAT))
 
 CONFIRMATIONS = (
-    "checked it on my side and it works",
-    "Yes, that is the result I was after.",
+    "yep, it works now on my side",
+    "Good, that is the right result.",
     "I went through it and it is all correct.",
-    "ok, tried it again and it behaves as it should",
+    "looks good to me, all the numbers match",
     "That solved it for me.",
     "Confirmed, this version is right.",
     "sí, ya lo he probado y funciona",

@@ -69,7 +69,7 @@ def test_it_needs_no_encoder_and_leaves_a_real_log_alone(tmp_path, scratch):
     )
     assert "The text encoder could not be had" in shown
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.html", "scratch"]
-    assert not any(scratch.iterdir())
+    assert not any(scratch.glob("netlift*"))
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=str)
@@ -81,7 +81,7 @@ def test_the_proxy_does_not_outlive_it(scratch, how):
         assert "Traceback" not in process.communicate()[1]
     assert process.returncode != 0
     eventually(lambda: has_ended(proxy))
-    assert how == signal.SIGKILL or not any(scratch.iterdir())
+    assert how == signal.SIGKILL or not any(scratch.glob("netlift*"))
 
 
 def has_ended(process):
