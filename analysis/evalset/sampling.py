@@ -25,6 +25,7 @@ from proxy.store.reader import read_bodies, read_sessions, session_ids
 
 _LEAST_SESSIONS_READ = 2_000
 _SESSIONS_READ_PER_CASE = 10
+_MOST_CASES_PER_SESSION = 5  # so that one runaway loop cannot fill a small set
 
 Stratum = tuple[str, CaseKind]
 
@@ -50,7 +51,7 @@ def sample(log: Log, config: Config, masker: Masker, *, size: int, seed: int) ->
                 profile[found[0].category] += 1
                 unread += any("not read" in entry.marks for entry in transcript.entries)
             # Every session offers one step before any offers a second.
-            ranked += enumerate(found)
+            ranked += enumerate(found[:_MOST_CASES_PER_SESSION])
             advance(1)
     ranked.sort(key=lambda pair: pair[0])
     draw = _Draw([step for _, step in ranked], profile, partial(_case, log, masker))

@@ -33,7 +33,7 @@ def as_text(results: Results) -> str:
 
 def _title(arm: ArmResult) -> str:
     against = f" against {arm.baseline}" if arm.baseline else ""
-    cost = f", ${arm.dollars:,.2f}" if arm.dollars else ""
+    cost = f", ${arm.dollars:,.2f}" if round(arm.dollars or 0, 2) else ""
     return f"{arm.name} ({arm.model}){against}: {arm.cases:,} cases{cost}"
 
 

@@ -63,7 +63,7 @@ def _summary(tally: Tally) -> str:
     formats = ", ".join(f"{name}: {count:,}" for name, count in tally.files.items())
     forgotten = len(tally.forgotten)
     asides = {
-        f"Already in the log: {_count(tally.known_turns, 'turn')}.": tally.known_turns,
+        f"Seen before: {_count(tally.known_turns, 'turn')}.": tally.known_turns,
         f"Left out as forgotten: {_count(forgotten, 'session')}.": forgotten,
         f"Damaged: {_count(tally.damaged, 'place')}.": tally.damaged,
         f"Not transcripts: {_count(tally.skipped_files, 'file')}.": tally.skipped_files,

@@ -151,3 +151,8 @@ def test_a_log_with_no_answer_leaves_an_earlier_set_alone(desk):
     (path := desk.folder / "cases.jsonl").write_text("earlier")
     assert "no answered request" in desk.run("evalset", "--output", path, status=2).stderr
     assert path.read_text() == "earlier"
+
+
+def test_one_session_cannot_fill_the_set(desk):
+    desk.take(desk.write("past.jsonl", [chat("Fix it", *((words(n), 2) for n in range(20)))]))
+    assert len(cases(desk)) == 5
