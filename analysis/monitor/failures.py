@@ -12,7 +12,7 @@ from typing import NamedTuple
 from analysis.monitor import evidence
 from analysis.monitor.findings import Alert, Breach, Findings, History
 
-ABOVE_LIMIT = math.log(1e5)  # five sessions that all fail reach this, at the default limit
+ABOVE_LIMIT = math.log(1e5)  # high, since every window is tested in every round
 ABOVE_PEER = math.log(1e3)
 STILL_FAILING_OVER = 10  # requests
 RECOVERED_OVER = 30  # requests

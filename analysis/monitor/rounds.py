@@ -4,6 +4,7 @@ import logging
 import time
 from datetime import UTC, datetime
 
+from analysis.inference.threads import one_thread
 from analysis.monitor import alerts, traffic
 from analysis.monitor.adaptive import adapt
 from analysis.monitor.controls import describe_epoch
@@ -23,6 +24,7 @@ from proxy.store.log import Log
 logger = logging.getLogger(__name__)
 
 
+@one_thread()
 def check_outcomes(study: Study, history: History) -> Findings:
     return check_quality(study, history) + check_drift(study, history) + adapt(study, history)
 

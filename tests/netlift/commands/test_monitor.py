@@ -98,7 +98,7 @@ def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(
 ):
     storage = f'url = "{database_url}"'
     proxy = serve(storage=storage)
-    # Caps added to a running proxy start no monitor of its own, to race with this test's.
+    # A proxy that began with caps would run a monitor of its own, to race with this test's.
     capped = partial(two_arms, upstream.url, storage=storage, a="spending_cap = 5")
     proxy.reload(capped(b=f"spending_cap = 12\n{A_DOLLAR_A_REPLY}"))
     earlier = [{"role": "user", "content": "Hi"}, {"role": "assistant", "content": "Hello"}]
