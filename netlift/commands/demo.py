@@ -35,6 +35,8 @@ def command(output: Path, keep: Path | None) -> None:
 
     if output.parent != keep and not output.parent.is_dir():
         raise NetliftError(f"cannot write {output}: there is no folder {output.parent}")
+    # Stopping cleans up as Ctrl-C does, even in a background job, which starts with that ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with _folder(keep) as folder:
         report, planted = run(folder)

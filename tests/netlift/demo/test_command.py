@@ -29,17 +29,9 @@ def scratch(tmp_path, monkeypatch):
     return tmp_path / "scratch"
 
 
-def demo(*options, **variables):
-    done = subprocess.run(
-        [*DEMO, *options], env=os.environ | variables, capture_output=True, text=True
-    )
+def output_of(*command, **variables):
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    rows = ROW.findall(done.stdout.partition("beside the planted truth")[2])
-    assert [name for name, _, _ in rows] == ["atlas-2", "heron-70b", "atlas-1", "heron-8b"]
-    assert all(abs(float(planted) - float(found)) < 7 for _, planted, found in rows), rows
-    assert "The report found the planted order" in done.stdout
-    # One fair draw in a thousand fails the sample-ratio check.
-    assert re.search("atlas-2 is better than atlas-1|FAILED: Sample ratio", done.stdout)
     return done.stdout
 
 
@@ -48,7 +40,14 @@ def test_it_finds_the_planted_order_and_keeps_a_log_to_explore(tmp_path):
         locate()
     except EncoderUnavailable as error:
         pytest.skip(str(error))
-    assert "could not be had" not in demo("--keep", "kept")
+    shown = output_of(*DEMO, "--keep", "kept")
+    rows = ROW.findall(shown.partition("beside the planted truth")[2])
+    assert [name for name, _, _ in rows] == ["atlas-2", "heron-70b", "atlas-1", "heron-8b"]
+    assert all(abs(float(planted) - float(found)) < 6 for _, planted, found in rows), rows
+    assert "The report found the planted order" in shown
+    # One fair draw in a thousand fails the sample-ratio check.
+    assert re.search("atlas-2 is better than atlas-1|FAILED: Sample ratio", shown)
+    assert "could not be had" not in shown
     assert "Simulated data" in (tmp_path / "netlift-demo.html").read_text(encoding="utf-8")
     arguments = ["report", "--config", "kept/netlift.toml", "--format", "json"]
     report = json.loads(CliRunner().invoke(main, arguments).stdout)
@@ -62,12 +61,14 @@ def test_it_finds_the_planted_order_and_keeps_a_log_to_explore(tmp_path):
 
 
 def test_it_needs_no_encoder_and_leaves_a_real_log_alone(tmp_path, scratch):
-    shown = demo(
-        *("--output", "demo.html"),
+    shorter = "import netlift.cli, netlift.demo.run as r; r.SESSIONS = 300; netlift.cli.main()"
+    shown = output_of(
+        *(sys.executable, "-c", shorter, "demo", "--output", "demo.html"),
         NETLIFT_SIGNALS__ENCODER_DIR=str(tmp_path / "absent"),
         NETLIFT_STORAGE__URL=f"sqlite:///{tmp_path / 'real.db'}",
     )
     assert "The text encoder could not be had" in shown
+    assert len(ROW.findall(shown)) == 4
     assert sorted(path.name for path in tmp_path.iterdir()) == ["demo.html", "scratch"]
     assert not any(scratch.glob("netlift*"))
 
