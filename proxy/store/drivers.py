@@ -3,6 +3,8 @@
 import asyncio
 import itertools
 import re
+import sqlite3
+import time
 from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,6 +15,12 @@ import aiosqlite
 from proxy.store.log import LogUnavailable, sqlite_path
 
 Rows = Sequence[Sequence[Any]]
+
+# A checkpoint waits for the disk, so the limit is high and the log's writer gets there first.
+_PRAGMAS = """
+    PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 10000"""
+_SLOW_SECONDS = 0.005
+_SLOW_RESPITE = 100  # so the loop spends at most a hundredth of its time on slow statements
 
 
 class Driver(Protocol):
@@ -27,7 +35,7 @@ class Driver(Protocol):
 
 async def connect(url: str) -> Driver:
     if path := sqlite_path(url):
-        return _Sqlite(await _open_sqlite(path), await _open_sqlite(path))
+        return _Sqlite(path, await _open_patient(path), await _open_patient(path))
     import asyncpg  # Most installations never need it.
 
     try:
@@ -39,31 +47,49 @@ async def connect(url: str) -> Driver:
     return _Postgres(pool)
 
 
-async def _open_sqlite(path: Path) -> aiosqlite.Connection:
+async def _open_patient(path: Path) -> aiosqlite.Connection:
     connection = await aiosqlite.connect(path, isolation_level=None, timeout=2)
-    await connection.execute("PRAGMA synchronous = NORMAL")
-    await connection.execute("PRAGMA secure_delete = ON")
-    # A checkpoint waits for the disk, so the log's writer normally gets there first.
-    await connection.execute("PRAGMA wal_autocheckpoint = 10000")
+    await connection.executescript(_PRAGMAS)
     return connection
 
 
 class _Sqlite:
-    """Reads have their own connection, and so go on while a write waits for a lock."""
+    """A statement runs on the event loop if it need not wait, and on a thread if it must.
 
-    def __init__(self, reader: aiosqlite.Connection, writer: aiosqlite.Connection) -> None:
+    These statements take less time than waking a thread does. Reads have a thread of their own,
+    and so go on while a write waits for a lock.
+    """
+
+    def __init__(
+        self, path: Path, reader: aiosqlite.Connection, writer: aiosqlite.Connection
+    ) -> None:
+        self._direct = sqlite3.connect(path, isolation_level=None, timeout=0)
+        self._direct.executescript(_PRAGMAS)
         self._reader = reader
         self._writer = writer
+        self._slow_until = 0.0
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        return list(await self._reader.execute_fetchall(sql, parameters))
+        return await self._run(self._reader, sql, parameters)
 
     async def write(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        return list(await self._writer.execute_fetchall(sql, parameters))
+        return await self._run(self._writer, sql, parameters)
 
     async def close(self) -> None:
+        self._direct.close()
         await self._reader.close()
         await self._writer.close()
+
+    async def _run(self, patient: aiosqlite.Connection, sql: str, values: Sequence[Any]) -> Rows:
+        if (started := time.monotonic()) > self._slow_until:
+            try:
+                return self._direct.execute(sql, values).fetchall()
+            except sqlite3.OperationalError:
+                pass  # Usually a lock. Any other fault comes again below.
+            finally:
+                if (taken := time.monotonic() - started) > _SLOW_SECONDS:
+                    self._slow_until = started + taken * _SLOW_RESPITE
+        return list(await patient.execute_fetchall(sql, values))
 
 
 class _Postgres:

@@ -14,9 +14,10 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from proxy.epochs import Epoch
 from proxy.errors import NetliftError
-from proxy.store.schema import TABLES
+from proxy.store.schema import METADATA, TABLES
 
 REVISIONS = ("netlift_1",)
+_VERSION_TABLE = "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
 _MIGRATION_LOCK = 0x6E65746C
 
 
@@ -135,16 +136,25 @@ class Log:
         )
 
     def _migrate(self) -> None:
-        # Alembic is slow to import, and needed once.
-        from alembic import command
-        from alembic.config import Config
-
         with self.transaction() as connection:
             lock = f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})"
             connection.exec_driver_sql("BEGIN IMMEDIATE" if self.path else lock)
-            config = Config(attributes={"connection": connection})
-            config.set_main_option("script_location", "proxy.store:migrations")
-            command.upgrade(config, "head")
+            if self._revision(connection):
+                upgrade(connection)
+                return
+            # A new log needs no Alembic, which would cost the proxy 11 MB for good.
+            METADATA.create_all(connection)
+            connection.exec_driver_sql(_VERSION_TABLE)
+            connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{REVISIONS[-1]}')")
+
+
+def upgrade(connection: Connection) -> None:
+    from alembic import command
+    from alembic.config import Config
+
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", "proxy.store:migrations")
+    command.upgrade(config, "head")
 
 
 def _sqlite_engine(path: Path, create: bool) -> Engine:

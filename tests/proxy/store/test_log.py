@@ -9,7 +9,7 @@ from sqlalchemy import inspect
 
 from proxy.epochs import Allocation, Epoch
 from proxy.errors import NetliftError
-from proxy.store.log import Log
+from proxy.store.log import REVISIONS, Log, upgrade
 from proxy.store.schema import METADATA, TABLES
 from tests.support.logs import Scribe
 from tests.support.postgres import free_port
@@ -19,7 +19,12 @@ FIRST = Epoch("coder", 1, 0.0, Allocation("a", {"a": 1}, {"a": 1}, {}))
 
 def test_migrations_make_the_schema(log):
     with log.transaction() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), METADATA) == []
+        METADATA.drop_all(connection)
+        connection.exec_driver_sql("DELETE FROM alembic_version")
+        upgrade(connection)
+        context = MigrationContext.configure(connection)
+        assert context.get_current_revision() == REVISIONS[-1]
+        assert compare_metadata(context, METADATA) == []
         for name, table in TABLES.items():
             # Rows are read and written by position, which Alembic does not compare.
             made = inspect(connection)
