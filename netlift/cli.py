@@ -24,8 +24,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         for module in pkgutil.iter_modules(commands.__path__):
             if module.name.rstrip("_") == cmd_name:
-                command: click.Command
-                command = importlib.import_module(f"netlift.commands.{module.name}").command
+                found = importlib.import_module(f"netlift.commands.{module.name}")
+                command: click.Command = found.command
                 command.name = cmd_name
                 return command
         return None

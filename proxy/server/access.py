@@ -2,12 +2,14 @@
 
 import ipaddress
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from proxy.config.serving import Server
 from proxy.errors import RequestError
-from proxy.server.headers import KEY_PREFIX, bare_token
+from proxy.server.headers import bare_token
+from proxy.store.keys import KEY_PREFIX
 from proxy.store.records import ClientKey, key_hash
 
 MAX_NAME_CHARS = 256
@@ -20,6 +22,7 @@ class Visitor(NamedTuple):
     pinned_arm: str | None
 
 
+@lru_cache(maxsize=256)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -68,6 +71,7 @@ def refuse_web_pages(headers: Mapping[str, str], server: Server) -> None:
         raise RequestError(403, "unknown_host", message)
 
 
+@lru_cache(maxsize=256)
 def _host_name(header: str) -> str:
     try:
         return urlsplit(f"//{header}").hostname or ""
