@@ -13,7 +13,7 @@ from analysis.language.pretrained import locate
 from analysis.language.version import WEIGHTS_FILE
 from training.examples import split_feedback, split_requests
 from training.finetune import finetune
-from training.fit import calibrated, task_heads
+from training.fit import blended, ngram_model, task_heads
 
 
 def write(weights: Mapping[str, Floats], path: Path) -> None:
@@ -29,7 +29,8 @@ def main(epochs: int) -> None:
     """Fine-tune, calibrate, and replace the classifier's weights."""
     pretrained = Pretrained(locate())
     training, held = split_feedback()
-    weights = calibrated(pretrained, finetune(pretrained, training, epochs), held)
+    tuned = finetune(pretrained, training, epochs)
+    weights = blended(pretrained, tuned, ngram_model(training), held)
     write(weights | task_heads(pretrained, split_requests()[0]), WEIGHTS_FILE)
 
 

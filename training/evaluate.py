@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from analysis.language.classifier import VERSION, Classifier
-from analysis.language.reading import LABELS, NEGATIVE, POSITIVE, Reading, Utterance
+from analysis.language.reading import LABELS, SIGNAL_GROUPS, Reading, Utterance
 from training.examples import Example, read_lines, split_feedback, split_requests
 
 Table = NDArray[np.bool_]
@@ -21,7 +21,6 @@ _KEYWORDS = {
     "complaint": r"errors?|fail\w*|broken?|wrong|still|crash\w*|not working|(doesn|didn)'?t work",
     "correction": r"revert|undo|instead|i meant|i said|not what|put it back|rather",
 }
-_COLUMNS = {label: (label,) for label in LABELS} | {"positive": POSITIVE, "negative": NEGATIVE}
 _RESAMPLES = 2_000
 
 
@@ -33,14 +32,16 @@ def figures(truth: Table, found: Table) -> dict[str, float]:
     """The F1 of each column, the headline mean, and the share of neutral messages flagged."""
     f1 = 2 * (truth & found).sum(axis=0) / np.maximum(truth.sum(axis=0) + found.sum(axis=0), 1)
     neutral = ~truth.any(axis=1)
-    return {f"{name} F1": float(score) for name, score in zip(_COLUMNS, f1, strict=True)} | {
+    return {f"{name} F1": float(score) for name, score in zip(SIGNAL_GROUPS, f1, strict=True)} | {
         "mean F1 of positive and negative": float(f1[-2:].mean()),
         "neutral flagged": float(found[neutral].any(axis=1).sum() / max(neutral.sum(), 1)),
     }
 
 
 def tabulate(labels: Sequence[Collection[str]]) -> Table:
-    return np.array([[not set(row).isdisjoint(c) for c in _COLUMNS.values()] for row in labels])
+    return np.array(
+        [[not set(row).isdisjoint(c) for c in SIGNAL_GROUPS.values()] for row in labels]
+    )
 
 
 def _with_intervals(truth: Table, found: Table) -> dict[str, str]:

@@ -146,6 +146,8 @@ def _mistyped(text: str, rng: random.Random) -> str:
         text = text.replace("'", "")
     if rng.random() < 0.3:
         text = text.rstrip(".。") if text.endswith((".", "。")) else re.sub(r"(\w)$", r"\1.", text)
+    if len(text) > 12 and rng.random() < 0.08:
+        text = rng.choice((f"@file {text}", f"{text} @file"))
     words = list(re.finditer(r"(?<![\[@])\b[a-z]{5,}", text))
     if len(words) > 1 and rng.random() < 0.15:
         word = rng.choice(words)

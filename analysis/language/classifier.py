@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from analysis.language import feedback, tasks
+from analysis.language import feedback, ngrams, tasks
 from analysis.language.encoder import Encoder, Pretrained
 from analysis.language.graph import Floats
 from analysis.language.pretrained import EncoderUnavailable, locate
@@ -54,7 +54,12 @@ class Classifier:
         """The raw `feedback.OUTPUTS` for each text that `feedback.model_input` prepared."""
         if not model_inputs:
             return []
-        return self._tuned.encode(model_inputs, lambda s: feedback.logits(s, self._weights))
+        encoded = self._tuned.encode(model_inputs, lambda s: feedback.logits(s, self._weights))
+        scores = np.array(encoded)
+        scores[:, feedback.FLAG_SLICE] += [
+            ngrams.logits(text, self._weights["ngrams"]) for text in model_inputs
+        ]
+        return list(scores)
 
     @cached_property
     def _tuned(self) -> Encoder:
