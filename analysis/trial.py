@@ -25,7 +25,7 @@ class HumanSignals(Struct, gc=False, omit_defaults=True):
     complaint_topics: dict[str, int] = {}
     signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
     follow_ups: int = 0  # messages typed after the first prompt
-    left_silently: bool = False  # their last message, if any, gave no verdict on the work
+    left_silently: bool = False  # the last task is unconfirmed, and their last message is neutral
 
 
 class SessionOutcome(Struct, gc=False, omit_defaults=True):

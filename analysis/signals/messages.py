@@ -45,7 +45,9 @@ def reactions(scope: Scope) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
 
 def _follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
     """The reactions whose text is kept, less those that a client or a script sent."""
-    found = [(*pair, typed_text(pair[0].human_text or "")) for pair in reactions(scope)]
+    # The same words to the same reply, as after a failed request, are one message.
+    distinct = {(t.turn.id, logged.human_text): (logged, t) for logged, t in reactions(scope)}
+    found = [(*pair, typed_text(pair[0].human_text or "")) for pair in distinct.values()]
     repeats = Counter(typed for *_, typed in found)
     first = first_request(scope)
     return [

@@ -24,7 +24,7 @@ from proxy.store.rederive import rederive
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.
-VERSION = 3
+VERSION = 4
 
 _SESSIONS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2_000

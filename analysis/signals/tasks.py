@@ -35,12 +35,14 @@ def attribute(scope: Scope, readings: Mapping[int, Reading]) -> list[Signal]:
     """Off-topic chat is left out."""
     places = {logged.turn.id: place for place, logged in enumerate(scope.main)}
     task_starts: list[int] = []
-    signals = []
+    signals: list[Signal] = []
     for logged, target in reactions(scope):
         reading = readings.get(logged.turn.id)
         if reading is None or reading.off_topic:
             continue
         answered = target.turn
+        if any(s.reading.new_task and s.reacts_to == answered.id for s in signals):
+            reading = replace(reading, new_task=False)  # the same request, edited
         task = 1 + sum(start <= answered.id for start in task_starts)
         stage = STAGES[int(3 * (places[answered.id] + 0.5) / len(places))]
         confirms = _confirmation(reading, delivered=answered.ending == "complete")
@@ -84,8 +86,11 @@ def summarise(signals: Sequence[Signal]) -> HumanSignals:
     labels = [(label, signal) for signal in signals for label in signal.reading.labels]
     said = {label for label, _ in labels}
     topics = (signal.reading.topic or "other" for label, signal in labels if label == "complaint")
+    tasks = 1 + sum(signal.reading.new_task for signal in signals)
+    # A goodbye or a question after "that works" is no sign of having been driven off.
+    gave_verdict = standing.get(tasks) or any(s.reading.labels or s.confirms for s in signals[-1:])
     return HumanSignals(
-        tasks=1 + sum(signal.reading.new_task for signal in signals),
+        tasks=tasks,
         confirmed_explicitly=confirmed.count("explicit"),
         confirmed_implicitly=confirmed.count("implicit"),
         praise="praise" in said,
@@ -94,5 +99,5 @@ def summarise(signals: Sequence[Signal]) -> HumanSignals:
         complaint_topics=dict(Counter(topics)),
         signals_by_stage=dict(Counter(f"{label}:{signal.stage}" for label, signal in labels)),
         follow_ups=len(signals),
-        left_silently=not (signals and (signals[-1].reading.labels or signals[-1].confirms)),
+        left_silently=not gave_verdict,
     )

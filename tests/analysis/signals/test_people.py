@@ -2,7 +2,7 @@ import pytest
 
 from analysis.language.pretrained import EncoderUnavailable, locate
 from tests.support.signals import Agent, tool, trial
-from tests.support.upstream import Say, unique
+from tests.support.upstream import Raw, Say, unique
 
 CODE = "def total(items):\n    prices = map(price, items)\n    return sum(prices)\n"
 OTHER = "def amount(rows):\n    raise NotImplementedError\n"
@@ -25,6 +25,9 @@ def said(shared, *messages):
         (["confirmation new", "complaint"], 2, 1, 0, False),
         (["new", "new", "confirmation"], 3, 1, 2, False),
         (["offtopic new"], 1, 0, 0, True),
+        (["confirmation", "goodbye"], 1, 1, 0, False),
+        (["complaint", "a question"], 1, 0, 0, True),
+        (["confirmation new", "a question"], 2, 1, 0, True),
     ],
 )
 def test_tasks_and_confirmation(shared, classifier, messages, tasks, explicit, implicit, silent):
@@ -47,6 +50,23 @@ def test_steerability(shared, classifier, messages, corrections, landed, rounds)
     human = said(shared, *messages)
     assert (human.corrections, human.corrections_landed) == (corrections, landed)
     assert human.correction_rounds == rounds
+
+
+def test_a_message_typed_again_after_a_failed_request_counts_once(shared, classifier):
+    agent = Agent(shared).talk("Write the parser")
+    for message in ("correction", "confirmation new"):
+        shared.upstream.queue(Raw(b"{}", status=500))
+        agent.talk(message, message)
+    human = agent.talk("confirmation").outcome().human
+    assert (human.follow_ups, human.corrections_landed) == (3, 1)
+    assert (human.tasks, human.confirmed_explicitly) == (2, 2)
+
+
+def test_editing_the_request_for_a_task_begins_no_further_task(shared, classifier):
+    agent = Agent(shared).talk("Write the parser", "confirmation new")
+    del agent.history[-2:]
+    human = agent.talk("confirmation new, reworded", "confirmation").outcome().human
+    assert (human.tasks, human.confirmed_explicitly) == (2, 2)
 
 
 def test_topics_and_stages(shared, classifier):
