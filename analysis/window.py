@@ -1,4 +1,4 @@
-"""Reads the ends of a report's window."""
+"""Reads the ends of a report's window, and words its spans of time."""
 
 from datetime import UTC, date, datetime, time, timedelta
 
@@ -24,6 +24,14 @@ def read_window(
             f"({end:%Y-%m-%d %H:%M:%S} UTC); swap them, or widen the window"
         )
     return start, end
+
+
+def in_words(span: timedelta) -> str:
+    """In the largest unit that it fills, as "8 hours"."""
+    seconds = round(span.total_seconds(), 3)
+    units = (("day", 86400), ("hour", 3600), ("minute", 60))
+    unit, size = next((pair for pair in units if seconds >= pair[1]), ("second", 1))
+    return f"{seconds / size:.4g} {unit}{'s' * (seconds != size)}"
 
 
 def _read(name: str, given: Moment, now: datetime, into_day: timedelta) -> datetime:

@@ -25,7 +25,7 @@ from analysis.report.study import Scope, Study
 from analysis.report.table import category_of
 from analysis.report.verdict import Judge
 from analysis.trial import Trial
-from analysis.window import Moment, read_window
+from analysis.window import Moment, in_words, read_window
 from proxy.config import Experiment
 from proxy.errors import NetliftError
 
@@ -170,7 +170,7 @@ def _method(study: Study, verdict: Verdict) -> Method:
     hours = study.config.follow_up.total_seconds() / 3600
     sentences = [
         "Each session was assigned to an arm at random and counts once, for the arm that it drew, "
-        f"with what happened in its first {hours:.3g} hours.",
+        f"with what happened in its first {in_words(study.config.follow_up)}.",
         "Arms are compared over the periods in which both could be drawn, weighted by the logged "
         "probabilities.",
     ]

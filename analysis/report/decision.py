@@ -14,7 +14,8 @@ Layer = Literal["minimum", "composite", "cost", "latency"]
 def decide(judge: Judge) -> Decision:
     """An arm drops out only on evidence, by the same intervals as the verdict."""
     study = judge.study
-    if judge.failed or study.descriptive:
+    # A lead that is withheld does not show the control to be the better choice.
+    if judge.failed or study.descriptive or judge.verdict().status == "withheld":
         return Decision(sentence="No choice is made without a verdict.")
     if all(effect.thin for effect in study.composite.effects.values()):
         return Decision(sentence="Too little data to choose an arm.")

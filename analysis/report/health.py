@@ -7,6 +7,7 @@ import numpy as np
 
 from analysis.inference import MIN_SESSIONS, Bools, Design, Floats, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
+from analysis.report.breakdowns import MOST_FEEDBACK_METRICS
 from analysis.report.model import ArmReport, Check, Population
 from analysis.report.study import MOST_UNREAD, Study
 
@@ -23,10 +24,11 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
         *_outage(study),
         _unreadable(study),
         _balance(study, enrolled),
-        _sample_size(arms),
+        _sample_size(study, arms),
         _open(study),
         _human_signals(study),
         *_audit(study),
+        *_feedback(study),
         *_delivery(arms),
         *_population(population),
         *_unknown_categories(study),
@@ -124,12 +126,14 @@ def _balance(study: Study, design: Design) -> Check:
     return check
 
 
-def _sample_size(arms: Sequence[ArmReport]) -> Check:
+def _sample_size(study: Study, arms: Sequence[ArmReport]) -> Check:
+    # An arm that joined after the window is not short of sessions in it.
+    in_window = study.design.drawable if study.scope.until else []
     small = {
         arm.name: count
-        for arm in arms
+        for index, arm in enumerate(arms)
         if (count := arm.metrics["request_success"].n) < MIN_SESSIONS
-        and (arm.sessions or arm.state == "active")
+        and (index in in_window if in_window else arm.sessions or arm.state == "active")
     }
     problem = f"Too little data: an interval needs {MIN_SESSIONS} sessions an arm ({_list(small)})."
     fine = f"Every arm has at least {MIN_SESSIONS} sessions."
@@ -178,6 +182,22 @@ def _audit(study: Study) -> list[Check]:
     elif any(sizes[arm] < MIN_SESSIONS for arm in study.design.drawable):
         problem = f"{counts} An arm with under {MIN_SESSIONS} keeps wide intervals; audit more."
     return [_check("audit", "Audit", problem, f"{counts} They correct the human signals.")]
+
+
+def _feedback(study: Study) -> list[Check]:
+    """A posted value's mean is over the sessions that have one, which the arm may sway."""
+    sessions = study.table.sessions
+    names = Counter(name for session in sessions for name in session.feedback)
+    uneven = []
+    for name, _ in names.most_common(MOST_FEEDBACK_METRICS):
+        posted = np.array([name in session.feedback for session in sessions], dtype=float)
+        if differs_by_arm(study.design, Outcome(posted), study.control) < FAILING_P:
+            uneven.append(f"{name} ({_by_arm(study, study.design, posted)})")
+    problem = (
+        f"Feedback was posted for more of one arm's sessions than another's: {'; '.join(uneven)}. "
+        "Its means may not compare; post a value for every session, failures too."
+    )
+    return [_check("uneven_feedback", "Posted feedback", problem, "")] if uneven else []
 
 
 def _delivery(arms: Sequence[ArmReport]) -> list[Check]:

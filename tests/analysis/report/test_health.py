@@ -127,3 +127,18 @@ def test_sessions_that_an_outage_kept_out_are_a_warning():
     report = build_report(replace(trial, not_enrolled={"outage": 7}), config, now=NOW)
     (notice,) = [notice for notice in report.warnings if notice.code == "log_gap"]
     assert "database was unavailable: 7" in notice.message
+
+
+def test_an_arm_that_joined_after_the_window_is_not_short_of_sessions():
+    rows = sessions("a", 40) + sessions("b", 40) + sessions("c", 5, epoch=2, day=20)
+    weights = EVEN, EVEN | {"c": 1}
+    assert "too_little_data" in warned(report_of(rows, *weights))
+    assert "too_little_data" not in warned(report_of(rows, *weights, until="20d"))
+
+
+@pytest.mark.parametrize(("posted", "uneven"), [(95, False), (50, True)])
+def test_feedback_that_one_arm_often_lacks_is_a_warning(posted, uneven):
+    passed = {"feedback": {"tests_passed": 1.0}}
+    rows = sessions("a", 96, **passed) + sessions("a", 4)
+    rows += sessions("b", posted, **passed) + sessions("b", 100 - posted)
+    assert ("uneven_feedback" in warned(report_of(rows))) == uneven

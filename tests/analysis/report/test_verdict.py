@@ -68,7 +68,7 @@ def test_running_no_commands_cannot_win():
     idle = report_of(control + sessions("b", 200))
     assert composite(idle, "b").sequential_low > 0
     assert (idle.verdict.status, idle.verdict.winner) == ("withheld", None)
-    assert "doing_less" in warned(idle) and idle.decision.choice != "b"
+    assert "doing_less" in warned(idle) and idle.decision.choice is None
     assert report_of(control + sessions("b", 200, commands=3)).verdict.winner == "b"
 
 
@@ -78,6 +78,7 @@ def test_driving_people_away_cannot_win():
     report = report_of(control + quiet)
     assert report.verdict.status == "withheld" and "silence" in report.verdict.sentence
     assert report.arm("b").behaviour.left_silently == 50
+    assert (report.decision.choice, report.decision.dropped) == (None, [])
 
 
 def test_silence_is_no_fault_beside_an_arm_that_never_answered():
