@@ -1,4 +1,4 @@
-"""The tables that only the page has room for."""
+"""The tables that describe the sessions, and those that only the page has room for."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from analysis.render import summary, tables
+from analysis.render import summary
+from analysis.render.contents import listed
 from analysis.render.escaping import markdown_safe as safe
 from analysis.render.grid import Grid
 from analysis.report.model import Report
@@ -14,9 +15,10 @@ def as_markdown(report: Report) -> str:
         blocks.append(f"**{summary.SIMULATED}**")
     for check in summary.failed_checks(report):
         blocks.append(f"> **Failed: {safe(check.label)}.** {safe(check.message)}")
-    blocks += [safe(" ".join(summary.sentences(report))), f"{safe(summary.scope(report))}."]
+    said = summary.sentences(report) if report.sessions else [summary.next_step(report)]
+    blocks += [safe(" ".join(said)), f"{safe(summary.scope(report))}."]
     blocks += [f"> **Warning.** {safe(notice.message)}" for notice in summary.cautions(report)]
-    for grid in tables.listed(report):
+    for grid in listed(report):
         blocks += [f"## {grid.title}", _table(grid), *map(safe, grid.notes)]
     blocks += ["## Method", safe(report.method.summary)]
     return "\n\n".join(blocks) + "\n"

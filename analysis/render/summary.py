@@ -1,11 +1,14 @@
 """What a reader sees first: which model, by how much, how sure, at what cost."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from analysis.render import wording
 from analysis.report.model import ArmReport, Check, Notice, Report
+from analysis.window import in_words
 
 SIMULATED = "Simulated data: these figures describe no real model."
+NO_SESSIONS = "Too little data: no sessions to compare yet"
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,23 @@ def failed_checks(report: Report) -> list[Check]:
 def cautions(report: Report) -> list[Notice]:
     """The warnings that the failed checks and the verdict have not already given."""
     said = {check.message for check in failed_checks(report)} | {report.verdict.sentence}
-    return [notice for notice in report.warnings if notice.message not in said]
+    covered = {"too_little_data", "open_sessions"} if not report.sessions else set()
+    if report.verdict.status == "too_little_data":
+        covered.add("too_little_data")
+    return [n for n in report.warnings if n.message not in said and n.code not in covered]
+
+
+def next_step(report: Report, to_count_open: str = "add --include-open") -> str:
+    """For a report with no sessions."""
+    if report.population.open_sessions:
+        span = in_words(timedelta(hours=report.method.follow_up_hours))
+        return (
+            f"A session counts once its follow-up of {span} has passed. "
+            f"To see the open ones as they stand, {to_count_open}."
+        )
+    if report.since or report.until or report.category is not None:
+        return "None began in this view; try a wider one."
+    return "Point an agent at the proxy: netlift connect prints its settings."
 
 
 def ranks_hold(report: Report) -> bool:
@@ -73,7 +92,7 @@ def headline(report: Report) -> str:
     if verdict.status == "withheld":
         return "No verdict: the lead may come from doing less"
     if not report.sessions:
-        return "Too little data: no sessions to compare yet"
+        return NO_SESSIONS
     if verdict.status == "descriptive":
         return "Figures only, with no verdict"
     if verdict.status == "too_little_data" or subject is None:

@@ -76,7 +76,7 @@ def _reasons(estimates: Iterable[tuple[str, Estimate]]) -> list[str]:
 
 
 def ruled_out(report: Report) -> Grid:
-    dropped = [] if report.verdict.status == "withheld" else report.decision.dropped
+    dropped = report.decision.dropped
     rows = [[Cell(one.arm, behind={"arm": one.arm}), Cell(one.reason)] for one in dropped]
     return Grid("Why arms were ruled out", cells("Arm", "Reason"), rows, 2)
 
@@ -205,7 +205,7 @@ def feedback(report: Report) -> Grid:
         (m.label, m, {"feedback": m.key}, {arm.name: arm.feedback[m.key] for arm in arms})
         for m in report.feedback_metrics
     ]
-    note = "Values posted to /v1/feedback, in points if all lie from 0 to 1, or else as posted."
+    note = "Values posted to /v1/feedback, over the sessions that have one."
     return _listing("Posted feedback", ("Feedback", "Arm"), groups, note)
 
 
@@ -245,16 +245,3 @@ def factors(report: Report) -> Grid:
     controls = ", ".join(f"{factor.control} for {factor.name}" for factor in report.factors)
     note = f"Here Net is the composite against the factor's control: {controls}."
     return _listing("Other factors", ("Factor", "Level"), groups, note)
-
-
-def listed(report: Report) -> list[Grid]:
-    """The tables of the terminal and Markdown reports, in order."""
-    if not report.sessions:
-        return []
-    tables = (leaderboard, ruled_out, costs, contributions, adjustment, metrics, feedback, factors)
-    grids = [table(report) for table in tables]
-    if len(report.task_profile) > 1:
-        grids.append(categories(report))
-    if report.task_mix:
-        grids.append(other_views(report))
-    return [grid for grid in grids if grid.rows]

@@ -8,7 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from analysis.render import summary, tables
+from analysis.render import summary
+from analysis.render.contents import listed
 from analysis.render.escaping import printable
 from analysis.render.grid import Grid
 from analysis.report.model import Report
@@ -32,10 +33,13 @@ def as_table(report: Report) -> str:
         say(summary.SIMULATED)
     for check in summary.failed_checks(report):
         say("", f"FAILED: {check.label}. {check.message}")
-    say("", *summary.sentences(report))
+    if report.sessions:
+        say("", *summary.sentences(report))
+    else:
+        say("", f"{summary.NO_SESSIONS}.", summary.next_step(report))
     for notice in summary.cautions(report):
         say("", f"Warning: {notice.message}")
-    for grid in tables.listed(report):
+    for grid in listed(report):
         say("", grid.title)
         console.print(_table(grid))
         say(*grid.notes)

@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import re
+from datetime import timedelta
 
 import pytest
 from markdown_it import MarkdownIt
@@ -115,6 +116,33 @@ def test_no_winner_and_no_rank_without_a_verdict(name, format_name):
 def test_a_failed_check_leads(format_name):
     text = render(report_of("lossy"), format_name)
     assert text.index("do not match the logged") < text.index("Leaderboard")
+
+
+@pytest.mark.parametrize("format_name", ["table", "md", "html"])
+def test_what_could_flatter_an_arm_is_shown(format_name):
+    trial, config = simulate(400)
+    for session in trial.sessions[:250]:
+        session.user = "busy"
+    report = build_report(trial, config, now=NOW)
+    arm, text = report.arm("v2"), render(report, format_name)
+    assert f"{arm.behaviour.no_commands:.1f}%" in text
+    assert f"{arm.behaviour.left_silently:.1f}%" in text
+    assert f"{arm.metrics['command_reliability'].denominator:,}" in text
+    alone = arm.without_heaviest_user
+    assert f"{alone.low:+.1f} to {alone.high:+.1f}" in text
+
+
+@pytest.mark.parametrize("format_name", ["table", "md", "html"])
+def test_with_only_open_sessions_the_cause_and_the_remedy_stand_once(format_name):
+    trial, config = simulate(10)
+    for session in trial.sessions:
+        session.started_at = NOW.timestamp()
+    report = build_report(
+        trial, config.model_copy(update={"follow_up": timedelta(seconds=20)}), now=NOW
+    )
+    text = " ".join(render(report, format_name).split("</title>")[-1].replace("\\", "").split())
+    for words in ("Too little data", "--include-open", "follow-up of 20 seconds"):
+        assert text.count(words) == 1
 
 
 @pytest.mark.parametrize(("columns", "width"), [(40, 80), (90, 90), (200, 100)])
