@@ -20,7 +20,7 @@ Rows = Sequence[Sequence[Any]]
 _PRAGMAS = """
     PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 10000"""
 _SLOW_SECONDS = 0.005
-_SLOW_RESPITE = 100  # so the loop spends at most a hundredth of its time on slow statements
+_SLOW_RESPITE = 20  # so the loop spends at most a twentieth of its time on slow statements
 
 
 class Driver(Protocol):

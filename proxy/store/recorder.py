@@ -11,6 +11,7 @@ import zstandard
 from cachetools import LRUCache
 from msgspec import Struct, structs
 from sqlalchemy import Connection, Executable, select
+from sqlalchemy import text as sql_text
 
 from proxy import extraction
 from proxy.extraction import Extract
@@ -27,6 +28,7 @@ _REMEMBERED_PARTS = 50_000
 _REMEMBERED_TURNS = 1_000
 _ROW_BYTES = 300
 _MAX_ERROR_CHARS = 2_000
+_HAS_TEXT = sql_text("SELECT 1 FROM turns WHERE id = :id AND manifest IS NOT NULL")
 
 
 class Exchange(Struct):
@@ -143,15 +145,13 @@ class Recorder:
 
     def _was_erased(self, turn_id: int) -> bool:
         """A session can be forgotten or pruned, and then go on."""
-        turns = TABLES["turns"].c
-        query = select(turns.id).where(turns.id == turn_id, turns.manifest.is_not(None))
-        return turn_id not in self._pending and self._try_query(query) == []
+        return turn_id not in self._pending and self._try_query(_HAS_TEXT, id=turn_id) == []
 
-    def _try_query(self, query: Executable) -> list[Any] | None:
+    def _try_query(self, query: Executable, **values: object) -> list[Any] | None:
         if not self._failing:
             try:
                 with self.log.transaction() as connection:
-                    return list(connection.execute(query))
+                    return list(connection.execute(query, values))
             except LogUnavailable:
                 self._failing = True
         return None
