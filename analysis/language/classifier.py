@@ -33,8 +33,12 @@ class Classifier:
     def read(self, utterances: Sequence[Utterance]) -> list[Reading]:
         """What each follow-up says about the work before it. Takes raw text, and denoises it."""
         inputs = {utterance: feedback.model_input(utterance) for utterance in set(utterances)}
-        texts = [text for text in inputs.values() if text]
+        plain = {text: feedback.without_errors(text) for text in inputs.values() if text}
+        texts = list({*plain, *plain.values()})
         scores = dict(zip(texts, self.logits(texts), strict=True))
+        for text, words in plain.items():
+            if feedback.asks_for_further_work(scores[words]):
+                scores[text] = scores[words]
         return [
             feedback.interpret(scores[text]) if (text := inputs[utterance]) else silence()
             for utterance in utterances

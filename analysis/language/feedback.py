@@ -28,6 +28,8 @@ _SURE_FEEDBACK = 0.5
 # A false boundary or a dropped message costs more than a missed one.
 _SURE_NEW_TASK = 0.6
 _SURE_OFF_TOPIC = 0.7
+# In the corpus, the words around a reported error seldom score this high.
+_SURE_FURTHER_WORK = 0.8
 
 
 def model_input(utterance: Utterance) -> str:
@@ -39,6 +41,17 @@ def model_input(utterance: Utterance) -> str:
             text = f"{text} </s> {question[0]}"
     text = _UNPUNCTUATED_LINE_END.sub(". ", text)
     return " ".join(unicodedata.normalize("NFKC", text).lower().replace("’", "'").split())
+
+
+def without_errors(text: str) -> str:
+    """A model input as if nothing pasted in it showed an error."""
+    return text.replace(ERROR, CODE)
+
+
+def asks_for_further_work(scores: Floats) -> bool:
+    """Then a pasted error is material for that work, and says nothing of the work before."""
+    flows = dict(zip(FLOWS, softmax(scores[FLOW_SLICE]).tolist(), strict=True))
+    return bool(flows["builds"] + flows["new"] >= _SURE_FURTHER_WORK)
 
 
 def logits(states: Floats, weights: Mapping[str, Floats]) -> Floats:

@@ -37,6 +37,9 @@ def sides(reading):
         ("1. yes\n2. no\n3. only on weekdays", ""),
         ("<system-reminder>this is broken and wrong</system-reminder>carry on", ""),
         ("```\n# perfect, works great\n```\nwhat does this do?", ""),
+        ("add a test fixture with these lines:\n```\nERROR connection failed\n```", ""),
+        ("that works. now add this to the docs:\n```\nERROR connection failed\n```", "+"),
+        ("I ran it and got\n```\nERROR connection failed\n```", "-"),
     ],
 )
 def test_reads_intent_and_not_keywords(classifier, text, expected):
