@@ -168,7 +168,9 @@ class _ChatAssembler(Assembler):
     def add(self, event: Json) -> None:
         for part in as_objects(event.pop("choices", None)):
             index = as_integer(part.get("index")) or 0
-            choice = self._choices.get(index) or self._choices.setdefault(index, _Choice())
+            if (choice := self._choices.get(index)) is None:
+                choice = self._choices[index] = _Choice()
+                self.finished = self.terminated
             choice.add(as_object(part.get("delta")))
             if reason := part.get("finish_reason"):
                 choice.finish_reason = reason

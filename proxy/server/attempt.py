@@ -104,6 +104,10 @@ class Attempt:
         reply = self._protocol.read_reply(self._body or {})
         if reply.error and (turn.ending == "complete" or not turn.error):
             turn.ending, turn.error = "error", reply.error
+        elif turn.ending == "complete" and not (reply.messages or reply.state_ids):
+            # Some servers report a failure with status 200, in a shape of their own.
+            said = wire.as_text((self._body or {}).get("message"))
+            turn.ending, turn.error = "error", said or "The upstream's reply holds no answer"
         turn.served_model = reply.model
         invented = wire.as_object((self._body or {}).get("usage")).get("netlift_usage_unknown")
         turn.set_usage(reply.usage if self._usage_known and not invented else Usage())
@@ -112,9 +116,8 @@ class Attempt:
         size = len(call.raw) + sum(len(part) for m in reply.messages for part in m.parts)
         self._gateway.writer.record(Exchange(turn, call.request, self._body, size))
         retries = []
-        if turn.ending != "complete" and call.place.retry_key and not self.falls_back:
-            retries.append(Link(call.place.retry_key, turn.id, turn.session_id))
-            self._gateway.sessions.note_failure(retries[0])
+        if turn.ending != "complete" and not self.falls_back:
+            retries = self._gateway.sessions.note_failure(call.place, turn.id)
         await self._link(reply, whole=True, extra=retries)
 
     async def _exchange(self, deadline: Deadline) -> web.StreamResponse:

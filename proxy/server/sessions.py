@@ -11,16 +11,17 @@ from proxy import lineage
 from proxy.clients import Caller
 from proxy.errors import RequestError
 from proxy.extraction import after_last_reply
-from proxy.lineage import Probe, link_key
+from proxy.lineage import Match, Probe, link_key
 from proxy.server.access import Visitor
 from proxy.store.directory import Directory, Known
-from proxy.store.records import Assignment, Link, first_turn_id_at
+from proxy.store.records import LINKS_PER_KEY, Assignment, Link, first_turn_id_at
 from proxy.turn import Request
 
 RETRY_SECONDS = 300
 _FIRST_PROBES = 3
 _LAST_PROBES = 30
 _ID_BYTES = 10
+_MAX_TWINS = 500
 
 
 class Place(Struct):
@@ -78,6 +79,11 @@ class Sessions:
             probed = lineage.probes(user, history, _LAST_PROBES)
             known = await self._directory.look_up(names + states + retries + _keys(probed))
             match = lineage.best_match(probed, known.links, self._continued)
+        if match and match.guessed and not (named or held):
+            match = await self._among_twins(probed, known, match)
+        holders = _holders(known, states)
+        if len(holders) > 1:
+            held = self._likeliest_holder(holders, match)
         ancestor = held.session_id if held else match.session_id if match else None
 
         place = Place("", {}, after_last_reply(history))
@@ -86,7 +92,7 @@ class Sessions:
             place.session_id = named.session_id
         elif ancestor and not explicit:
             place.session_id = ancestor
-            rivals = match.rivals if match and not held else ()
+            rivals = match.rivals if match and not held else holders
             place.rivals = [known.assignments.get(rival, {}) for rival in rivals]
         elif retried := await self._claim_retry(known, retries):
             place.session_id = retried
@@ -99,9 +105,8 @@ class Sessions:
             place.is_new = True
         place.assignments = known.assignments.get(place.session_id) or {}
 
-        if held and held.session_id == place.session_id:
-            place.anchor = held
-        found = lineage.anchor(probed, known.links, place.session_id)
+        place.anchor = holders.get(place.session_id)
+        found = None if place.is_new else await self._anchor(probed, known, place.session_id)
         if found and (not place.anchor or found[1].turn_id > place.anchor.turn_id):
             place.new_from, place.anchor = found[0].index + 1, found[1]
         if place.anchor:
@@ -118,8 +123,48 @@ class Sessions:
         if any(owned in known.links and own not in known.links for own, owned in pairs):
             raise RequestError(404, "not_found", "No response or conversation of yours has this id")
 
-    def note_failure(self, retry: Link) -> None:
-        self._failed[retry.key] = [*self._failed.get(retry.key, ()), retry]
+    def note_failure(self, place: Place, turn_id: int) -> list[Link]:
+        """Let a retry find the same session. Returns the links that other processes need for it."""
+        if place.anchor:
+            self._continued.pop(place.anchor.turn_id, None)
+        if not (key := place.retry_key):
+            return []
+        waiting = [link for link in self._failed.get(key, ()) if link.turn_id not in self._claimed]
+        retry = Link(key, turn_id, place.session_id)
+        self._failed[key] = [*waiting[-_MAX_TWINS:], retry]
+        return [retry]
+
+    async def _among_twins(self, probed: list[Probe], known: Known, match: Match) -> Match | None:
+        """Many sessions have this very history. If the newest have all gone on, try older ones."""
+        key = probed[0].depth_key or b""
+        if key not in known.links or self._waiting(known.links[key]):
+            return match
+        older = await self._directory.look_up([key], _MAX_TWINS)
+        known.links[key] += sorted(self._waiting(older.links.get(key, [])))[-LINKS_PER_KEY:]
+        known.assignments |= older.assignments
+        return lineage.best_match(probed, known.links, self._continued)
+
+    async def _anchor(
+        self, probed: list[Probe], known: Known, session_id: str
+    ) -> tuple[Probe, Link] | None:
+        """An older reply taken for the newest would bring its results a second time."""
+        found = lineage.anchor(probed, known.links, session_id)
+        if not probed or (found and found[0] is probed[0]):
+            return found
+        for key in probed[0].keys:
+            if lineage.is_crowded(known.links.get(key, ())):
+                known.links[key] += await self._directory.own_links(key, session_id)
+        return lineage.anchor(probed, known.links, session_id)
+
+    def _waiting(self, links: list[Link]) -> list[Link]:
+        return [link for link in links if link.turn_id not in self._continued]
+
+    def _likeliest_holder(self, holders: dict[str, Link], match: Match | None) -> Link:
+        """Servers that count their responses give several sessions the same id."""
+        if match and match.session_id in holders:
+            return holders[match.session_id]
+        links = list(holders.values())
+        return max(self._waiting(links) or links)
 
     async def _claim_retry(self, known: Known, keys: list[bytes]) -> str | None:
         """Each failure has one retry: the same prompt sent once more is a session of its own."""
@@ -145,6 +190,12 @@ def _keys(probed: list[Probe]) -> list[bytes]:
 def _newest(known: Known, keys: list[bytes]) -> Link | None:
     """The newest link of the first key that has any."""
     return next((max(known.links[key]) for key in keys if key in known.links), None)
+
+
+def _holders(known: Known, keys: list[bytes]) -> dict[str, Link]:
+    """Each session's newest link, of the first key that has any."""
+    links = next((known.links[key] for key in keys if key in known.links), [])
+    return {link.session_id: link for link in sorted(links)}
 
 
 def _leads_to(known: Known, key: bytes, session_id: str) -> bool:

@@ -18,14 +18,13 @@ from msgspec import Struct, structs
 from proxy.epochs import Epoch
 from proxy.store.drivers import Driver, Rows
 from proxy.store.log import insert_sql
-from proxy.store.records import Assignment, ClientKey, Link
+from proxy.store.records import LINKS_PER_KEY, Assignment, ClientKey, Link
 from proxy.store.writer import Writer
 
 logger = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 3
 _CATCH_UP_SECONDS = 30
-_LINKS_PER_KEY = 8  # a stock reply is in thousands of sessions, and must cost no more for that
 _REMEMBERED_LINKS = 20_000
 _REMEMBERED_SESSIONS = 5_000
 
@@ -41,6 +40,9 @@ _ASSIGN = f"""
     AND (assignments.epoch <> excluded.epoch OR excluded.probability IS NULL
         OR assignments.arm = excluded.arm AND assignments.levels = excluded.levels)
     RETURNING 1"""
+_OWN_LINKS = f"""
+    SELECT * FROM (SELECT * FROM links WHERE key = ? ORDER BY turn_id DESC LIMIT 5000) AS newest
+    WHERE session_id = ? LIMIT {LINKS_PER_KEY}"""
 _LATEST_EPOCHS = """
     SELECT data FROM epochs AS e
     WHERE number = (SELECT max(number) FROM epochs WHERE experiment = e.experiment)"""
@@ -63,8 +65,8 @@ class Known(Struct):
 
 
 @lru_cache(maxsize=256)
-def _lookup_sql(keys: int) -> str:
-    newest = f"SELECT * FROM links WHERE key = ? ORDER BY turn_id DESC LIMIT {_LINKS_PER_KEY}"
+def _lookup_sql(keys: int, links: int) -> str:
+    newest = f"SELECT * FROM links WHERE key = ? ORDER BY turn_id DESC LIMIT {links}"
     found = " UNION ALL ".join(f"SELECT * FROM ({newest}) AS k{n}" for n in range(keys))
     return f"SELECT * FROM ({found}) AS l LEFT JOIN assignments AS a ON a.session_id = l.session_id"
 
@@ -79,23 +81,33 @@ class Directory:
         self._links: OrderedDict[bytes, Link] = OrderedDict()
         self._assignments: OrderedDict[str, dict[str, Assignment]] = OrderedDict()
 
-    async def look_up(self, keys: Sequence[bytes]) -> Known:
+    async def look_up(self, keys: Sequence[bytes], links_per_key: int = LINKS_PER_KEY) -> Known:
         known = Known()
         try:
-            rows = await self._read(_lookup_sql(len(keys)), keys) if keys else ()
+            rows = await self._read(_lookup_sql(len(keys), links_per_key), keys) if keys else ()
         except Unavailable:
             rows = ()
         for row in rows:
             link = Link(*row[:5])
-            known.links.setdefault(link.key, []).append(link)
+            # A session in several experiments has a row for each.
+            if link not in (links := known.links.setdefault(link.key, []))[-LINKS_PER_KEY:]:
+                links.append(link)
             if row[5] is not None:
                 known.assignments.setdefault(link.session_id, {})[row[6]] = Assignment(*row[5:])
         if self.problem or time.monotonic() < self._behind_until:
             for link in filter(None, map(self._links.get, keys)):
-                known.links.setdefault(link.key, []).append(link)
+                if link not in (links := known.links.setdefault(link.key, [])):
+                    links.append(link)
                 stored = known.assignments.get(link.session_id, {})
                 known.assignments[link.session_id] = self.recall(link.session_id) | stored
         return known
+
+    async def own_links(self, key: bytes, session_id: str) -> list[Link]:
+        """One session's newest links, of a key that many sessions have."""
+        try:
+            return [Link(*row) for row in await self._read(_OWN_LINKS, (key, session_id))]
+        except Unavailable:
+            return []
 
     def recall(self, session_id: str) -> dict[str, Assignment]:
         return self._assignments.get(session_id, {})

@@ -23,6 +23,7 @@ Exclusion = Literal[
     "observational",  # imported
 ]
 
+LINKS_PER_KEY = 8  # a stock reply is in thousands of sessions, and must cost no more for that
 _ID_NOISE_BITS = 11
 _noise = random.SystemRandom()
 _last_micros = 0
