@@ -51,6 +51,13 @@ def upstream_keys(config: Config) -> list[str]:
     return [key for upstream in config.upstreams.values() if (key := upstream.api_key())]
 
 
+def _identity(path: Path | None) -> int | None:
+    try:
+        return path.stat().st_ino if path else None
+    except OSError:
+        return None
+
+
 class Gateway:
     def __init__(self, config: Config, path: Path, log: Log, driver: Driver) -> None:
         self.config = config
@@ -64,13 +71,15 @@ class Gateway:
         self.config_problem: str | None = None
         self._path = path
         self._log = log
+        self._log_file = _identity(log.path)
+        self._log_moved: str | None = None
         self._loaded_stamp = self._config_stamp()
         self._reload_wanted = asyncio.Event()
         self._use(config)
 
     @property
     def log_problem(self) -> str | None:
-        return self.directory.problem or self.writer.problem
+        return self.directory.problem or self.writer.problem or self._log_moved
 
     async def refresh(self) -> None:
         """Take up what other processes have changed: epochs and keys."""
@@ -81,6 +90,13 @@ class Gateway:
     def request_reload(self) -> None:
         self._reload_wanted.set()
 
+    async def catch_up(self) -> None:
+        """The file may have changed since this process was handed its config."""
+        with suppress(NetliftError):
+            if load_config(self._path) == self.config:
+                return
+        await self._reload()
+
     async def _reload(self) -> None:
         """Requests in flight keep the routes that they have."""
         self._loaded_stamp = self._config_stamp()
@@ -88,9 +104,11 @@ class Gateway:
             config = await asyncio.to_thread(load_config, self._path)
             self._refuse_restart_only_changes(config)
             self.epochs |= await asyncio.to_thread(adopt, config, self._log)
-        except NetliftError as error:
-            self.config_problem = str(error)
-            logger.error("the new config is refused and the old one stays: %s", error)
+        except Exception as error:
+            # Whatever the fault, the watch must go on: pauses and revoked keys arrive by it.
+            known = isinstance(error, NetliftError)
+            self.config_problem = str(error) if known else type(error).__name__
+            logger.error("the new config is refused and the old one stays: %s", self.config_problem)
         else:
             self._use(config)
             logger.info("reloaded %s", self._path)
@@ -108,6 +126,7 @@ class Gateway:
             with suppress(Unavailable):
                 await self.directory.check()
             await self.refresh()
+            self._check_log_file()
             self.publish_health()
 
     def publish_health(self) -> None:
@@ -125,6 +144,14 @@ class Gateway:
         self.key_masker = Masker(keys, guess=False)
         self.writer.recorder.masker = Masker(keys, guess=config.storage.mask_secrets)
         self.writer.recorder.patterns = config.tools.exit_code_patterns
+
+    def _check_log_file(self) -> None:
+        """SQLite goes on writing to a file that has lost its name, and reports nothing."""
+        if _identity(self._log.path) == self._log_file:
+            self._log_moved = None
+        elif not self._log_moved:
+            self._log_moved = f"the log at {self._log.name} was deleted, moved or replaced"
+            logger.error("%s; new turns do not reach it until a restart", self._log_moved)
 
     def _refuse_restart_only_changes(self, config: Config) -> None:
         old, new = self.config.server, config.server

@@ -8,7 +8,9 @@ import signal
 import socket
 import ssl
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from aiohttp import web
@@ -18,6 +20,7 @@ from proxy.config.serving import Server
 from proxy.errors import NetliftError
 from proxy.server.access import is_loopback
 from proxy.server.app import build_app
+from proxy.server.bodies import finish_uploads
 from proxy.server.gateway import Gateway, adopt, upstream_keys
 from proxy.store import drivers
 from proxy.store.log import Log
@@ -25,9 +28,23 @@ from proxy.store.schema import TABLES
 
 logger = logging.getLogger(__name__)
 
+_UPLOAD_SECONDS = 10
+_MACOS_OPEN_FILES = 10_240  # it reports no hard limit, and may refuse more than this
+
+stopped_early = threading.Event()
+
+
+def hold_signals() -> None:
+    """Until the server can act on a signal, a stop is noted and a reload is not needed."""
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stopped_early.set())
+    if sys.platform != "win32":
+        signal.signal(signal.SIGHUP, lambda *_: None)
+
 
 def prepare(config: Config) -> socket.socket:
     """Make every check that can refuse a start, and return the listening socket."""
+    hold_signals()
     upstream_keys(config)
     _tls(config.server)
     listener = _listen(config.server)
@@ -40,7 +57,9 @@ def prepare(config: Config) -> socket.socket:
                 "client keys with `netlift keys add USER`, or set "
                 "server.allow_unauthenticated = true"
             )
-        adopt(config, log)
+        for name, epoch in adopt(config, log).items():
+            if arm := epoch.overrides.promoted:
+                logger.warning("experiment %s has ended: %s serves every new session", name, arm)
     return listener
 
 
@@ -50,7 +69,7 @@ def address(listener: socket.socket, server: Server) -> str:
 
 
 def serve(config: Config, path: Path, listener: socket.socket, ready: Callable[[], None]) -> None:
-    """Serve on this process until SIGTERM or SIGINT."""
+    """Serve on this process until SIGTERM or SIGINT. `config` may be older than its file."""
     # The log's thread must hand the interpreter back to the streams quickly.
     sys.setswitchinterval(0.001)
     # aiohttp's reports of malformed requests quote them, headers and all.
@@ -58,8 +77,15 @@ def serve(config: Config, path: Path, listener: socket.socket, ready: Callable[[
     if sys.platform == "win32":
         asyncio.run(_serve(config, path, listener, ready))
     else:
+        import resource
+
         import uvloop
 
+        # Each stream takes two descriptors, and the usual limit is 1,024, or 256 on macOS.
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _MACOS_OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
         uvloop.run(_serve(config, path, listener, ready))
 
 
@@ -79,21 +105,25 @@ async def _serve(
         )
         stop = asyncio.Event()
         _handle_signals(gateway, runner, stop)
+        if stopped_early.is_set():
+            stop.set()
         watcher = asyncio.create_task(gateway.watch())
         try:
             gateway.epochs = await gateway.directory.latest_epochs()
             gateway.keys = await gateway.directory.client_keys()
+            await gateway.catch_up()
             if config.server.preload_translator:
                 await gateway.upstreams.translator.start()
             await runner.setup()
-            await web.SockSite(
-                runner, listener, ssl_context=_tls(config.server), backlog=2048
-            ).start()
+            site = web.SockSite(runner, listener, ssl_context=_tls(config.server), backlog=2048)
+            await site.start()
             # What start-up made lives for good, and scanning it again would pause the streams.
             gc.freeze()
             ready()
             await stop.wait()
             logger.info("stopping: replies in flight may finish; signal again to cut them off")
+            await site.stop()
+            await finish_uploads(min(_UPLOAD_SECONDS, config.server.drain_timeout.total_seconds()))
             await runner.cleanup()
         finally:
             watcher.cancel()
