@@ -24,7 +24,9 @@ class Framer:
             return data
         start = max(len(held) - 3, 0)
         held += data
-        end = max((match.end() for match in _BLANK_LINE.finditer(held, start)), default=0)
+        # Clients that split at LF need the whole of a CRLF, so half of one waits for the rest.
+        stop = len(held) - held.endswith(b"\r\n\r")
+        end = max((match.end() for match in _BLANK_LINE.finditer(held, start, stop)), default=0)
         whole = bytes(held[:end])
         del held[:end]
         return whole

@@ -29,6 +29,7 @@ _ROUTES: tuple[tuple[str, str, Handler], ...] = (
     ("POST", "/v1/feedback", own_routes.feedback),
     ("POST", "/v1/conversations", side_routes.create_conversation),
     ("GET", "/v1/models", own_routes.list_models),
+    ("HEAD", "/v1/models", own_routes.list_models),
     ("GET", "/v1/models/{name:.+}", own_routes.show_model),
     ("*", "/v1/responses/{id:[^/.]+}{rest:(/[a-z_]+)?}", side_routes.stored_state),
     ("*", "/v1/conversations/{id:[^/.]+}{rest:(/[A-Za-z0-9_-]+)*}", side_routes.stored_state),
@@ -86,4 +87,9 @@ async def _unknown_route(http: web.Request) -> web.Response:
 def _refusal(http: web.Request, error: RequestError) -> web.Response:
     anthropic = http.path.startswith("/v1/messages") or "anthropic-version" in http.headers
     protocol = PROTOCOLS["messages" if anthropic else "chat"]
-    return json_response(protocol.error_body(error.status, error.code, str(error)), error.status)
+    body = protocol.error_body(error.status, error.code, str(error))
+    response = json_response(body, error.status)
+    if http.content.exception():
+        # aiohttp closes the connection after a broken body, and the client must not reuse it.
+        response.force_close()
+    return response

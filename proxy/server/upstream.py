@@ -1,10 +1,15 @@
 """Calls upstreams: directly, or through the translator."""
 
+import time
 from collections.abc import Mapping
-from functools import lru_cache
+from contextvars import ContextVar
+from functools import lru_cache, partial
+from typing import Any
 from urllib.request import getproxies, proxy_bypass
+from weakref import WeakSet
 
 import aiohttp
+from aiohttp.connector import Connection
 from yarl import URL
 
 from proxy.config import Api, Upstream
@@ -17,6 +22,25 @@ from proxy.translate import Translator
 
 # Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
 _KEEP_ALIVE_SECONDS = 4
+# A connection that was closing as we took it fails within a round trip. Later, it is a crash.
+_STALE_SECONDS = 1
+
+_reused: ContextVar[bool] = ContextVar("reused", default=False)
+
+
+class _Pool(aiohttp.TCPConnector):
+    """Tells its caller whether the connection has carried a request before."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(limit=0, resolver=aiohttp.ThreadedResolver(), **options)
+        self._carried: WeakSet[Any] = WeakSet()
+
+    async def connect(self, *arguments: Any, **options: Any) -> Connection:
+        _reused.set(False)
+        connection = await super().connect(*arguments, **options)
+        _reused.set(connection.protocol in self._carried)
+        self._carried.add(connection.protocol)
+        return connection
 
 
 class Upstreams:
@@ -25,19 +49,20 @@ class Upstreams:
     def __init__(self, server: Server) -> None:
         connect_seconds = server.connect_timeout.total_seconds()
         self.translator = Translator(connect_seconds, server.idle_timeout.total_seconds())
-        self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS, resolver=aiohttp.ThreadedResolver()
-            ),
+        session = partial(
+            aiohttp.ClientSession,
             timeout=aiohttp.ClientTimeout(total=None, sock_connect=connect_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("Content-Type", "Accept", "User-Agent"),
             max_line_size=1 << 16,
             max_field_size=1 << 16,
         )
+        self._http = session(connector=_Pool(keepalive_timeout=_KEEP_ALIVE_SECONDS))
+        self._unpooled = session(connector=_Pool(force_close=True))
 
     async def close(self) -> None:
         await self._http.close()
+        await self._unpooled.close()
         await self.translator.close()
 
     async def post_turn(
@@ -68,14 +93,25 @@ class Upstreams:
         if body[:1] == b"{" and "json" not in outgoing.get("Content-Type", ""):
             outgoing["Content-Type"] = "application/json"
         base, company_proxy = _address(upstream.base_url)
-        return await self._http.request(
-            method,
-            URL(base + path, encoded=True),
-            proxy=company_proxy,
-            data=aiohttp.BytesPayload(body) if body else None,
-            headers=outgoing,
-            allow_redirects=False,
-        )
+
+        async def send_by(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
+            return await session.request(
+                method,
+                URL(base + path, encoded=True),
+                proxy=company_proxy,
+                data=aiohttp.BytesPayload(body) if body else None,
+                headers=outgoing,
+                allow_redirects=False,
+            )
+
+        started = time.monotonic()
+        try:
+            return await send_by(self._http)
+        except aiohttp.ClientConnectionError:
+            # Our own pool's bad luck must neither reach the agent nor count against its arm.
+            if not _reused.get() or time.monotonic() - started > _STALE_SECONDS:
+                raise
+        return await send_by(self._unpooled)
 
 
 @lru_cache(maxsize=256)
