@@ -10,6 +10,8 @@ from proxy.turn import Action, Json, Message, Tool, ToolCall
 _COMMAND_KEYS = ("command", "cmd", "commands", "script", "command_line", "CommandLine", "argv")
 # Built-in tools that are declared under one name and called under another.
 _CALLED_AS = {"computer_use_preview": "computer"}
+# A client that declares one of these also runs tools that it does not declare.
+_DEFERRING = {"DeferredToolPlaceholder", "ToolSearch", "tool_search"}
 
 
 def read_actions(client: str | None, reply: Message, tools: Sequence[Tool]) -> list[Action]:
@@ -26,7 +28,7 @@ def _read_call(client: str | None, call: ToolCall, tools: Sequence[Tool]) -> lis
     # Namespaces let several tools share a name.
     declared = [t for t in tools if call.name in (t.name, _CALLED_AS.get(t.name))]
     # Without a list of tools, as under a stored prompt, no name can be called unknown.
-    if tools and not declared:
+    if tools and not declared and _DEFERRING.isdisjoint(tool.name for tool in tools):
         return [Action(call.id, call.name, fault="unknown_tool")]
     if scripts.is_script(client, call):
         actions = [Action(call.id, call.name, text) for text in scripts.commands(call.arguments)]

@@ -117,3 +117,9 @@ def test_code_blocks_are_commands_only_where_they_are_run():
     assert written("aider", "run.sh\n```bash\n<<<<<<< SEARCH\nls\n```") == []
     assert written(None, "```mswea_bash_command\nls\n```") == [("ls", None)]
     assert written(None, "<mswea_bash_command>ls</mswea_bash_command>") == [("ls", None)]
+
+
+def test_a_deferred_tool_is_not_unknown():
+    reply = Message("assistant", calls=(ToolCall("1", "WebFetch", "{}"),))
+    (action,) = read_actions("claude-code", reply, [Tool("Bash"), Tool("DeferredToolPlaceholder")])
+    assert action.fault is None
