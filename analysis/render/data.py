@@ -1,14 +1,12 @@
 """The report for programs: all of it as JSON, and its estimates as CSV."""
 
-import csv
-import io
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
 from analysis.render import summary
-from analysis.render.escaping import csv_safe
+from analysis.render.spreadsheet import csv_table
 from analysis.report.model import Estimate, Report
 
 _FIGURES = (
@@ -37,14 +35,7 @@ def as_csv(report: Report) -> str:
         "category": report.category,
         "warnings": " ".join(dict.fromkeys(codes)),
     }
-    text = io.StringIO()
-    writer = csv.DictWriter(text, _COLUMNS, lineterminator="\n")
-    writer.writeheader()
-    for row in _rows(report):
-        writer.writerow(
-            {key: csv_safe(v) if isinstance(v, str) else v for key, v in (shared | row).items()}
-        )
-    return text.getvalue()
+    return csv_table(_COLUMNS, (map((shared | row).get, _COLUMNS) for row in _rows(report)))
 
 
 def _rows(report: Report) -> Iterator[dict[str, Any]]:

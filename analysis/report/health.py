@@ -78,8 +78,8 @@ def _lost_turns(study: Study, design: Design) -> Check:
     problems = []
     if lost.any():
         problems.append(
-            f"Sessions with turns missing from the log: {_by_arm(study, design, lost)}. The "
-            f"{empty.sum():,} with no turn at all are left out of the metrics."
+            f"Sessions with turns missing from the log: {_by_arm(study, design, lost)}. Those "
+            f"with no turn at all ({empty.sum():,}) are left out of the metrics."
         )
     if gaps:
         problems.append(f"The proxy could not record {sum(gaps):,} turns in this period.")
@@ -141,11 +141,11 @@ def _sample_size(study: Study, arms: Sequence[ArmReport]) -> Check:
 
 
 def _open(study: Study) -> Check:
-    count = f"{study.open:,} sessions are still within their follow-up"
+    count = f"Sessions still within their follow-up: {study.open:,}."
     if study.scope.include_open:
-        problem = f"{count} and are counted as they stand, so the figures may change."
+        problem = f"{count} They are counted as they stand, so the figures may change."
         return _check("open_sessions", "Open sessions", problem if study.open else None, "None.")
-    waiting = f"{count} and are not counted yet; --include-open counts them."
+    waiting = f"{count} They are not counted yet; --include-open counts them."
     # Some are always open in a running experiment; it matters when they are most of it.
     problem_if_most = waiting if study.open > len(study.enrolled.sessions) else None
     return _check(
@@ -245,7 +245,7 @@ def _population(population: Population) -> list[Check]:
     share, ambiguous = population.heaviest_user_share or 0, population.ambiguous_sessions
     heaviest = f"The heaviest user has {share:.0f}% of the sessions."
     dominant = f"{heaviest} The result may not hold for others." if share > DOMINANT_SHARE else None
-    unsure = f"{ambiguous:,} sessions had a request that also fitted a session in another arm."
+    unsure = f"Sessions with a request that also fitted a session in another arm: {ambiguous:,}."
     return [
         _check("dominant_user", "Heaviest user", dominant, heaviest if share else "None is named."),
         _check("ambiguous_sessions", "Ambiguous sessions", unsure if ambiguous else None, "None."),

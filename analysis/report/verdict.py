@@ -110,7 +110,7 @@ class Judge:
     def _open_hint(self) -> str:
         if self.study.scope.include_open or not self.study.open:
             return ""
-        return f" ({self.study.open:,} more are still within their follow-up)"
+        return f" (with {self.study.open:,} more still in follow-up)"
 
     @cached_property
     def _habits(self) -> dict[str, Outcome]:

@@ -129,6 +129,13 @@ def test_sessions_that_an_outage_kept_out_are_a_warning():
     assert "database was unavailable: 7" in notice.message
 
 
+@pytest.mark.parametrize("include_open", [False, True])
+def test_one_session_is_not_called_sessions(include_open):
+    report = report_of(sessions("a", 1, day=30, ambiguous=True), include_open=include_open)
+    said = " ".join([report.verdict.sentence, *(notice.message for notice in report.warnings)])
+    assert "follow-up: 1." in said and "1 sessions" not in said and "1 more are" not in said
+
+
 def test_an_arm_that_joined_after_the_window_is_not_short_of_sessions():
     rows = sessions("a", 40) + sessions("b", 40) + sessions("c", 5, epoch=2, day=20)
     weights = EVEN, EVEN | {"c": 1}
