@@ -1,11 +1,15 @@
 """Commands that run beside `netlift serve`, and end with it."""
 
 import logging
+import os
+import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+import click
 
 _RESTART_SECONDS = 10
 
@@ -13,7 +17,8 @@ _RESTART_SECONDS = 10
 @contextmanager
 def kept_alive(name: str, *arguments: str) -> Iterator[None]:
     """The child's standard input closes if we die, which is its cue to stop."""
-    command = [sys.executable, "-m", "netlift", name, "--until-stdin-closes", *arguments]
+    # -P: the working folder may have an `analysis` or a `proxy` of its own.
+    command = [sys.executable, "-P", "-m", "netlift", name, "--until-stdin-closes", *arguments]
     stopping = threading.Event()
 
     def supervise() -> None:
@@ -35,3 +40,19 @@ def kept_alive(name: str, *arguments: str) -> Iterator[None]:
     finally:
         stopping.set()
         supervisor.join()
+
+
+def _exit_with_stdin(context: click.Context, option: click.Parameter, wanted: bool) -> None:
+    def watch() -> None:
+        while os.read(0, 1024):
+            pass
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if wanted:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+# For a command that another one starts, and that must not outlive it.
+child_option = click.option(
+    "--until-stdin-closes", is_flag=True, hidden=True, expose_value=False, callback=_exit_with_stdin
+)

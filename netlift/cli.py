@@ -1,13 +1,24 @@
 """The `netlift` command. Each subcommand is a module in `netlift.commands`."""
 
+import ast
 import importlib
-import pkgutil
+import keyword
+from difflib import get_close_matches
+from importlib.resources import files
 from typing import Any
 
 import click
 
-from netlift import commands
 from proxy.errors import NetliftError
+
+SECTIONS = {
+    "Start": ("demo", "init", "check", "connect", "serve"),
+    "Read the results": ("report", "dashboard", "sessions", "outcomes", "plan"),
+    "Steer an experiment": ("monitor", "pause", "resume", "promote"),
+    "Check the classifier": ("classify", "audit"),
+    "Before and after an experiment": ("import", "export", "evalset", "replay"),
+    "Look after the log": ("keys", "forget", "prune", "move"),
+}
 
 
 class _Refusal(click.ClickException):
@@ -18,23 +29,45 @@ class _Commands(click.Group):
     """Imports only the subcommand that is called, so that serving never loads the analysis."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
-        # import_.py: a command named after a keyword takes a trailing underscore.
-        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+        return [name for names in SECTIONS.values() for name in names]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module in pkgutil.iter_modules(commands.__path__):
-            if module.name.rstrip("_") == cmd_name:
-                found = importlib.import_module(f"netlift.commands.{module.name}")
-                command: click.Command = found.command
-                command.name = cmd_name
-                return command
-        return None
+        if cmd_name not in (names := self.list_commands(ctx)):
+            if not ctx.resilient_parsing and (near := get_close_matches(cmd_name, names, n=1)):
+                ctx.fail(f"No such command {cmd_name!r}. Did you mean {near[0]!r}?")
+            return None
+        module = importlib.import_module(f"netlift.commands.{_module_name(cmd_name)}")
+        command: click.Command = module.command
+        command.name = cmd_name
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, self.list_commands(ctx)))
+        for title, names in SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), _summary(name)) for name in names])
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
         except NetliftError as error:
             raise _Refusal(str(error)) from None
+        except BrokenPipeError:
+            raise  # as after `| head`; click ends quietly
+        except OSError as error:
+            raise _Refusal(str(error)) from None
+
+
+def _module_name(command: str) -> str:
+    return f"{command}_" if keyword.iskeyword(command) else command
+
+
+def _summary(command: str) -> str:
+    """The first sentence of its help, read from the source: importing them all takes seconds."""
+    source = files("netlift.commands").joinpath(f"{_module_name(command)}.py").read_bytes()
+    functions = {n.name: n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)}
+    described = click.Command(command, help=ast.get_docstring(functions["command"]))
+    return described.get_short_help_str(limit=100)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -14,5 +14,5 @@ def choose_experiment(config: Config, path: str | Path, name: str | None) -> str
     if name is None and len(config.experiments) > 1:
         raise NetliftError(f"{path} has several experiments; choose one with --experiment: {known}")
     if name is not None and name not in config.experiments:
-        raise NetliftError(f"{path} has no experiment {name!r}; it has {known}")
+        raise NetliftError(f"{path} has no experiment {name!r} (defined: {known})")
     return next(iter(config.experiments)) if name is None else name

@@ -1,17 +1,8 @@
-"""Options and output handling that several commands share."""
+"""Options that several commands share."""
 
-import os
-import signal
-import sys
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import click
-
-from proxy.errors import NetliftError
 
 config_option = click.option(
     "--config",
@@ -32,44 +23,21 @@ output_option = click.option(
     metavar="FILE",
     help="Write to this file instead of standard output.",
 )
-
-
-@contextmanager
-def open_output(path: Path | None) -> Iterator[BinaryIO]:
-    """Standard output, or a file that replaces `path` only once it is whole."""
-    if path is None or str(path) == "-":
-        yield sys.stdout.buffer
-        sys.stdout.buffer.flush()
-        return
-    replaceable = path.is_file() or not path.exists()  # not /dev/stdout or a pipe
-    draft = path.with_name(f".{path.name}.partial") if replaceable else path
-    try:
-        if path.is_file():
-            with path.open("rb") as existing:
-                if existing.read(15) == b"SQLite format 3":
-                    raise NetliftError(f"{path} is a database; give --output another file")
-        with draft.open("wb") as file:
-            yield file
-        if replaceable:
-            draft.replace(path)
-    except OSError as error:
-        raise NetliftError(f"cannot write {path}: {error.strerror}") from None
-    finally:
-        if replaceable and draft.exists():
-            draft.unlink()
-
-
-def _exit_with_stdin(context: click.Context, option: click.Parameter, wanted: bool) -> None:
-    def watch() -> None:
-        while os.read(0, 1024):
-            pass
-        os.kill(os.getpid(), signal.SIGTERM)
-
-    if wanted:
-        threading.Thread(target=watch, daemon=True).start()
-
-
-# For a command that another one starts, and that must not outlive it.
-child_option = click.option(
-    "--until-stdin-closes", is_flag=True, hidden=True, expose_value=False, callback=_exit_with_stdin
+table_or_json_option = click.option(
+    "--format",
+    "format_name",
+    type=click.Choice(["table", "json"]),
+    default="table",
+    help="By default, table.",
+)
+since_option = click.option(
+    "--since",
+    metavar="TIME",
+    help="Sessions that began from then: a time ago (7d), a date or a timestamp; UTC by default.",
+)
+until_option = click.option(
+    "--until", metavar="TIME", help="Sessions that began before then. A date includes its day."
+)
+include_open_option = click.option(
+    "--include-open", is_flag=True, help="Also count sessions still within their follow-up."
 )

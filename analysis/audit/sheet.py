@@ -8,7 +8,7 @@ from pathlib import Path
 
 from analysis.audit.answers import parse_labels
 from analysis.audit.sample import Draw, Labels
-from analysis.render import csv_safe
+from analysis.render.spreadsheet import csv_table
 from proxy.errors import NetliftError
 
 MAX_SHEET_BYTES = 50 << 20
@@ -19,14 +19,13 @@ _ID_AND_LABELS = {"id", "labels"}
 
 
 def write_sheet(draws: Iterable[Draw]) -> bytes:
-    page = io.StringIO()
-    rows = csv.writer(page)
-    rows.writerow(["id", "reply_before", "message", "labels"])
-    for draw in draws:
-        for turn_id, message in draw.messages.items():
-            cells = (f"m:{draw.session_id}:{turn_id}", message.previous_assistant, message.text, "")
-            rows.writerow([csv_safe(cell or "") for cell in cells])
-    return page.getvalue().encode("utf-8-sig")  # without the mark, Excel takes it for Latin text
+    rows = (
+        (f"m:{draw.session_id}:{turn_id}", message.previous_assistant, message.text, "")
+        for draw in draws
+        for turn_id, message in draw.messages.items()
+    )
+    # Without the mark, Excel takes it for Latin text.
+    return csv_table(("id", "reply_before", "message", "labels"), rows).encode("utf-8-sig")
 
 
 def read_sheet(path: Path) -> dict[str, Labels]:

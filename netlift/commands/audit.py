@@ -2,17 +2,18 @@
 
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from analysis.audit import answers, sheet, terminal
+from analysis.audit.accuracy import accuracy
+from analysis.audit.sample import Audit
 from netlift.experiments import choose_experiment
-from netlift.options import config_option, experiment_option, open_output
-from netlift.window_options import include_open_option
+from netlift.options import config_option, experiment_option, include_open_option
+from netlift.output import open_output
+from proxy.config import load_config
 from proxy.errors import NetliftError
-
-if TYPE_CHECKING:
-    from analysis.audit.sample import Audit
+from proxy.store.log import Log
 
 
 @click.command()
@@ -55,10 +56,6 @@ def command(
     """
     if output and (labels or not sessions):
         raise click.UsageError("--output draws a sample; leave out --labels and --sessions 0")
-    from analysis.audit import answers, sheet, terminal  # keeps `netlift --help` quick
-    from analysis.audit.sample import Audit
-    from proxy.config import load_config
-    from proxy.store.log import Log
 
     config = load_config(config_path)
     name = choose_experiment(config, config_path, experiment)
@@ -77,7 +74,7 @@ def command(
                     raise NetliftError(nothing)
                 click.echo(f"{nothing.capitalize()}.", err=True)
             elif output:
-                with open_output(output) as file:
+                with open_output(output, private=True) as file:
                     file.write(sheet.write_sheet(draws))
                 click.echo(
                     f"{answers.GUIDE}\nDrew {len(draws):,} sessions. Fill in the labels column "
@@ -90,15 +87,15 @@ def command(
         _print_scores(audit)
 
 
-def _take_back(audit: "Audit", path: Path) -> None:
-    from analysis.audit.sheet import read_sheet
+def _take_back(audit: Audit, path: Path) -> None:
 
-    sheet = read_sheet(path)
-    stored = audit.take_back(sheet)
-    if stored < len(sheet):
+    labelled = sheet.read_sheet(path)
+    stored = audit.take_back(labelled)
+    if stored < len(labelled):
         left_out = (
-            f"{len(sheet) - stored:,} of the {len(sheet):,} sessions labelled in {path} cannot be "
-            "used: each has a message without labels, or its text is not in this experiment's log"
+            f"{len(labelled) - stored:,} of the {len(labelled):,} sessions labelled in {path} "
+            "cannot be used: each has a message without labels, or its text is not in this "
+            "experiment's log"
         )
         if not stored:
             raise NetliftError(left_out)
@@ -106,9 +103,7 @@ def _take_back(audit: "Audit", path: Path) -> None:
     click.echo(f"Saved the labels of {stored:,} sessions.", err=True)
 
 
-def _print_scores(audit: "Audit") -> None:
-    from analysis.audit.accuracy import accuracy
-    from analysis.audit.terminal import accuracy_table
+def _print_scores(audit: Audit) -> None:
 
     sessions, notes = audit.comparisons()
     for note in notes:
@@ -116,4 +111,4 @@ def _print_scores(audit: "Audit") -> None:
     if not any(sessions):
         return
     click.echo(f"{sum(map(len, sessions)):,} messages in {len(sessions):,} audited sessions\n")
-    click.echo(accuracy_table(accuracy(sessions)))
+    click.echo(terminal.accuracy_table(accuracy(sessions)))

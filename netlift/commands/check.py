@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from analysis.render import printable
 from netlift.check import check
 from netlift.options import config_option
 from proxy.clients import CLIENTS
@@ -22,8 +23,7 @@ def command(client: str | None, config_path: Path) -> None:
     """Check the config, and send each arm a tiny request. Exits 1 if anything is broken."""
     findings = asyncio.run(check(load_config(config_path), client))
     for subject, (level, text) in findings:
-        # An upstream's words must not drive the terminal.
-        line = "".join(c if c.isprintable() else "\ufffd" for c in f"{subject}: {text}")
+        line = printable(f"{subject}: {text}")
         click.echo(f"{click.style(f'{level:8}', fg=_COLOURS[level])}{line}")
     if any(finding.level == "broken" for _, finding in findings):
         raise SystemExit(1)

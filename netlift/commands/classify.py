@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import click
 
+from analysis.language.classifier import Classifier
 from analysis.language.reading import Utterance
 from proxy.errors import NetliftError
 
@@ -32,8 +33,6 @@ def command(messages: BinaryIO, encoder: Path | None) -> None:
     utterances = _parse(messages)
     if not utterances:
         return
-    from analysis.language.classifier import Classifier  # keeps `netlift --help` quick
-
     classifier = Classifier.load(encoder)
     for start in range(0, len(utterances), _CHUNK):
         for reading in classifier.read(utterances[start : start + _CHUNK]):

@@ -1,8 +1,10 @@
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
+from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option
 from proxy.clients import CLIENTS, known_client
 from proxy.clients.settings import Connection
@@ -12,10 +14,11 @@ from proxy.store.keys import read_keys
 from proxy.store.log import Log, LogUnavailable
 
 _KEY = "YOUR_NETLIFT_KEY"
+_CLIENTS = (*CLIENTS, "other")
 
 
-@click.command()
-@click.argument("client", type=click.Choice([*CLIENTS, "other"], case_sensitive=False))
+@click.command(epilog="\b\nCLIENT is one of:\n  " + "\n  ".join(_CLIENTS))
+@click.argument("client", type=click.Choice(_CLIENTS, case_sensitive=False), metavar="CLIENT")
 @click.option("--model", metavar="NAME", help="What the client asks for. Default: from the config.")
 @click.option("--url", metavar="URL", help="Where clients reach netlift. Default: from the config.")
 @experiment_option
@@ -25,7 +28,9 @@ def command(
 ) -> None:
     """Print the settings that point an agent client at netlift."""
     config = load_config(config_path)
-    model = model or _default_model(config, experiment)
+    if experiment or not model:
+        experiment = choose_experiment(config, config_path, experiment)
+        model = model or _default_model(config.experiments[experiment].models)
     claimant = config.claimant(model)
     if claimant is None or (experiment and claimant != experiment):
         owner = (
@@ -56,12 +61,7 @@ def _has_keys(config: Config) -> bool:
         return False  # there is no log yet
 
 
-def _default_model(config: Config, experiment: str | None) -> str:
-    names = [name for name in config.experiments if experiment in (None, name)]
-    if len(names) != 1:
-        defined = ", ".join(config.experiments) or "none"
-        raise NetliftError(f"choose one of the experiments with --experiment (defined: {defined})")
-    models = config.experiments[names[0]].models
+def _default_model(models: Sequence[str]) -> str:
     for model in models:
         if set(model).isdisjoint("*?["):
             return model

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from netlift.options import open_output
+from netlift.output import open_output
 from proxy.errors import NetliftError
 
 

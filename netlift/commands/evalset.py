@@ -7,7 +7,8 @@ from analysis.evalset.sampling import Sample, sample
 from analysis.export import write_jsonl
 from analysis.render.escaping import printable
 from netlift.masking import config_masker
-from netlift.options import config_option, open_output, output_option
+from netlift.options import config_option, output_option
+from netlift.output import open_output
 from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
@@ -29,7 +30,7 @@ _LEAST_OF_SHARE = 0.8
 def command(config_path: Path, size: int, seed: int, output: Path | None) -> None:
     """Sample frequent tasks and typical failures from the log, as JSONL for `netlift replay`."""
     config = load_config(config_path)
-    with Log(config.storage.url) as log, open_output(output) as file:
+    with Log(config.storage.url) as log, open_output(output, private=True) as file:
         drawn = sample(log, config, config_masker(config), size=size, seed=seed)
         if not drawn.cases:
             raise NetliftError(

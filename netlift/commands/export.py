@@ -1,14 +1,15 @@
-import sys
 from pathlib import Path
 
 import click
 
 from analysis.export import export_records, write_jsonl
-from netlift.options import config_option, open_output, output_option
+from netlift.options import config_option, output_option
+from netlift.output import choose_format, open_output
 from proxy.config import load_config
-from proxy.errors import NetliftError
 from proxy.store.log import Log
 from proxy.store.rederive import rederive
+
+_FORMATS = ("jsonl", "parquet")
 
 
 @click.command()
@@ -16,17 +17,15 @@ from proxy.store.rederive import rederive
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["jsonl", "parquet"]),
+    type=click.Choice(_FORMATS),
     help="By default jsonl, unless the output's name ends in .parquet.",
 )
 @output_option
 def command(config_path: Path, format_name: str | None, output: Path | None) -> None:
     """Write the whole log: a record for each session and experiment."""
-    parquet = format_name == "parquet" or (not format_name and str(output).endswith(".parquet"))
-    if parquet and output is None and sys.stdout.isatty():
-        raise NetliftError("Parquet is binary; give --output FILE")
+    parquet = choose_format(format_name, output, _FORMATS) == "parquet"
     config = load_config(config_path)
-    with Log(config.storage.url) as log, open_output(output) as file:
+    with Log(config.storage.url) as log, open_output(output, private=True) as file:
         rederive(log, config)
         if parquet:
             from analysis.export.parquet import write_parquet

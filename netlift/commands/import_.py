@@ -9,9 +9,10 @@ from analysis.importing.recorder import FileRecorder
 from analysis.importing.tally import Tally
 from analysis.inference import MIN_SESSIONS
 from analysis.render.escaping import printable
+from analysis.render.wording import counted
 from analysis.report.metrics import METRICS
 from netlift.masking import config_masker
-from netlift.options import config_option
+from netlift.options import config_option, table_or_json_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
@@ -21,7 +22,7 @@ from proxy.store.log import Log
 @config_option
 @click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, path_type=Path))
 @click.option("--user", metavar="NAME", help="Whose transcripts these are.")
-@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
+@table_or_json_option
 def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format_name: str) -> None:
     """Read past transcripts, or an export, into the log.
 
@@ -48,36 +49,32 @@ def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format
     elif profile:
         click.echo(_describe(profile))
     if tally.refused_files:
-        raise NetliftError(f"{_count(tally.refused_files, 'file')} could not be read; see above")
+        raise NetliftError(f"{counted(tally.refused_files, 'file')} could not be read; see above")
 
 
 def _say(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
 def _summary(tally: Tally) -> str:
     formats = ", ".join(f"{name}: {count:,}" for name, count in tally.files.items())
     forgotten = len(tally.forgotten)
     asides = {
-        f"Seen before: {_count(tally.known_turns, 'turn')}.": tally.known_turns,
-        f"Left out as forgotten: {_count(forgotten, 'session')}.": forgotten,
-        f"Damaged: {_count(tally.damaged, 'place')}.": tally.damaged,
-        f"Not transcripts: {_count(tally.skipped_files, 'file')}.": tally.skipped_files,
+        f"Seen before: {counted(tally.known_turns, 'turn')}.": tally.known_turns,
+        f"Left out as forgotten: {counted(forgotten, 'session')}.": forgotten,
+        f"Damaged: {counted(tally.damaged, 'place')}.": tally.damaged,
+        f"Not transcripts: {counted(tally.skipped_files, 'file')}.": tally.skipped_files,
     }
     added = (
-        f"Added {_count(tally.turns, 'turn')} in {_count(len(tally.sessions), 'session')} "
-        f"from {_count(tally.files.total(), 'file')} ({formats})."
+        f"Added {counted(tally.turns, 'turn')} in {counted(len(tally.sessions), 'session')} "
+        f"from {counted(tally.files.total(), 'file')} ({formats})."
     )
     return " ".join([added, *filter(asides.get, asides)])
 
 
 def _describe(profile: Profile) -> str:
     lines = [
-        f"Imported history: {_count(profile.sessions, 'session')}. It is observational: models "
+        f"Imported history: {counted(profile.sessions, 'session')}. It is observational: models "
         "were not drawn at random,\nso it never enters a net improvement.\n\nTasks"
     ]
     for name, count in profile.tasks.items():
@@ -85,8 +82,8 @@ def _describe(profile: Profile) -> str:
     lines.append("\nSignals (higher is better)")
     for metric in METRICS:
         if (rate := profile.rates[metric.key]).percent is not None:
-            counted = metric.conditional_on or "sessions"
-            lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {counted}")
+            among = metric.conditional_on or "sessions"
+            lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {among}")
     if profile.sd:
         pace = f" --sessions-per-day {n:g}" if (n := profile.sessions_per_day) else ""
         lines.append(f"\nTo size an experiment: netlift plan --sd {min(profile.sd, 50):g}{pace}")

@@ -53,7 +53,7 @@ def command(
     variables = sorted({name for arm in (control, rival) if (name := arm.upstream.api_key_env)})
     option = f" --config {shlex.quote(str(config_path))}" * (config_path != Path("netlift.toml"))
     lines += ["Next:", *(f"  export {name}=..." for name in variables if not os.getenv(name))]
-    lines += [f"  netlift {step}{option}" for step in ("check", "serve", "connect CLIENT")]
+    lines += [f"  netlift {step}{option}" for step in ("check", "connect CLIENT", "serve")]
     click.echo("\n".join(lines), err=True)
 
 

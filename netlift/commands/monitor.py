@@ -14,7 +14,8 @@ from analysis.monitor import alerts
 from analysis.monitor.rounds import Rounds
 from analysis.monitor.status import status
 from analysis.monitor.watch import Watcher
-from netlift.options import child_option, config_option
+from netlift.children import child_option
+from netlift.options import config_option
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log

@@ -1,15 +1,23 @@
-import csv
 import io
-import sys
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from analysis.render.spreadsheet import csv_table
 from netlift.api import read_trial
-from netlift.options import config_option, experiment_option, open_output, output_option
-from netlift.window_options import include_open_option, since_option, until_option
+from netlift.options import (
+    config_option,
+    experiment_option,
+    include_open_option,
+    output_option,
+    since_option,
+    until_option,
+)
+from netlift.output import choose_format, open_output
+
+_FORMATS = ("csv", "parquet")
 
 
 @click.command()
@@ -21,7 +29,7 @@ from netlift.window_options import include_open_option, since_option, until_opti
 @click.option(
     "--format",
     "format_name",
-    type=click.Choice(["csv", "parquet"]),
+    type=click.Choice(_FORMATS),
     help="By default parquet for an --output that ends in .parquet, or else csv.",
 )
 @output_option
@@ -39,10 +47,7 @@ def command(
     from analysis.report.study import Scope, Study
     from analysis.window import read_window
 
-    extension = output.suffix.lower().removeprefix(".") if output else ""
-    parquet = (format_name or extension) == "parquet"
-    if parquet and output is None and sys.stdout.isatty():
-        raise click.UsageError("Parquet is binary; give --output FILE")
+    parquet = choose_format(format_name, output, _FORMATS) == "parquet"
     now = datetime.now(UTC)
     scope = Scope(now, *read_window(since, until, now), include_open=include_open)
     study = Study(*read_trial(config_path, experiment), scope)
@@ -54,18 +59,11 @@ def command(
 
 
 def _csv(columns: dict[str, list[Any]]) -> bytes:
-    from analysis.render import csv_safe
-
     def cell(value: object) -> object:
-        if isinstance(value, datetime):
-            return value.isoformat().replace("+00:00", "Z")
-        return csv_safe(value) if isinstance(value, str) else value
+        return value.isoformat().replace("+00:00", "Z") if isinstance(value, datetime) else value
 
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(map(cell, columns))
-    writer.writerows(map(cell, row) for row in zip(*columns.values(), strict=True))
-    return text.getvalue().encode()
+    rows = (map(cell, row) for row in zip(*columns.values(), strict=True))
+    return csv_table(columns, rows).encode()
 
 
 def _parquet(columns: dict[str, list[Any]]) -> bytes:

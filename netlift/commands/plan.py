@@ -9,7 +9,7 @@ from analysis.importing.profile import read_profile
 from analysis.plan import Need, Plan, configured_weights, observed_sd, plan
 from analysis.report.study import Scope, Study
 from netlift.api import read_trial
-from netlift.options import config_option, experiment_option
+from netlift.options import config_option, experiment_option, table_or_json_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
 
@@ -66,7 +66,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> flo
     show_default=True,
     help="The chance of finding the effect.",
 )
-@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
+@table_or_json_option
 def command(
     config_path: Path,
     experiment: str | None,

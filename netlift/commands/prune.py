@@ -4,7 +4,8 @@ from pathlib import Path
 
 import click
 
-from netlift.options import child_option, config_option
+from netlift.children import child_option
+from netlift.options import config_option
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.store import compaction

@@ -13,7 +13,7 @@ from analysis.replay.screen import Screen
 from analysis.replay.text import as_text
 from netlift.experiments import choose_experiment
 from netlift.masking import config_masker
-from netlift.options import config_option, experiment_option
+from netlift.options import config_option, experiment_option, table_or_json_option
 from netlift.sending import sender
 from proxy.config import Config, Experiment, load_config
 from proxy.errors import NetliftError
@@ -62,7 +62,7 @@ _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="Refuse a higher estimate, and stop once this is spent.",
 )
 @click.option("--dry-run", is_flag=True, help="Estimate the cost and send nothing.")
-@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
+@table_or_json_option
 def command(
     config_path: Path,
     experiment: str | None,

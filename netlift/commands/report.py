@@ -4,8 +4,15 @@ from typing import TYPE_CHECKING
 import click
 
 import netlift
-from netlift.options import config_option, experiment_option, open_output, output_option
-from netlift.window_options import include_open_option, since_option, until_option
+from netlift.options import (
+    config_option,
+    experiment_option,
+    include_open_option,
+    output_option,
+    since_option,
+    until_option,
+)
+from netlift.output import choose_format, open_output
 from proxy.config import load_config
 
 if TYPE_CHECKING:
@@ -75,8 +82,7 @@ def command(
     """Show each arm's net improvement, and the verdict."""
     from analysis.render import render
 
-    extension = output.suffix.lower().removeprefix(".") if output else ""
-    format_name = format_name or (extension if extension in FORMATS else "table")
+    format_name = choose_format(format_name, output, FORMATS)
     if excerpts and format_name != "html":
         raise click.UsageError("only the HTML report has excerpts; add --format html")
     report = netlift.report(

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from netlift.children import kept_alive
-from netlift.options import child_option, config_option
+from netlift.children import child_option, kept_alive
+from netlift.options import config_option
 from proxy.config import load_config
 from proxy.server import run
 from proxy.server.workers import LOG_FORMAT, supervise

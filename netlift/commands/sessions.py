@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from netlift.options import config_option, open_output
-from netlift.window_options import since_option, until_option
+from netlift.options import config_option, since_option, until_option
+from netlift.output import open_output
 
 
 @click.command()

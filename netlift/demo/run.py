@@ -6,10 +6,10 @@ import socket
 import time
 from pathlib import Path
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+import click
 
 from analysis.report import Report, build_report
+from analysis.signals.progress import progress
 from netlift.api import read_trial
 from netlift.demo import stage, traffic, truth, users
 from netlift.demo.models import MODELS
@@ -22,15 +22,14 @@ _OTHER_SETTINGS_ALLOWED = {"NETLIFT_SIGNALS__ENCODER_DIR"}
 def run(folder: Path) -> tuple[Report, dict[str, float]]:
     """The report, and each arm's true net improvement. The config and log stay in `folder`."""
     _ignore_real_settings()
-    console, visits = Console(stderr=True, highlight=False), users.visits(SESSIONS)
-    console.print(f"Starting the proxy in front of {len(MODELS)} simulated models.")
-    columns = *Progress.get_default_columns()[:2], MofNCompleteColumn()
+    visits = users.visits(SESSIONS)
+    click.echo(f"Starting the proxy in front of {len(MODELS)} simulated models.", err=True)
+    label = f"Sessions of {users.USERS} simulated users"
     with socket.create_server(("127.0.0.1", 0)) as models:
         config = stage.write_config(folder, models.getsockname()[1])
-        with stage.serving(config) as url, Progress(*columns, console=console) as progress:
-            bar = progress.add_task(f"Sessions of {users.USERS} simulated users", total=SESSIONS)
-            asyncio.run(traffic.play(visits, models, url, lambda: progress.advance(bar)))
-    console.print("Reading the log.")
+        with stage.serving(config) as url, progress(label, SESSIONS) as advance:
+            asyncio.run(traffic.play(visits, models, url, lambda: advance(1)))
+    click.echo("Reading the log.", err=True)
     trial, experiment = read_trial(config, None)
     last_closes = trial.sessions[-1].started_at + stage.FOLLOW_UP_S
     time.sleep(max(0, last_closes - time.time() + 0.01))

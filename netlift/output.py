@@ -1,0 +1,77 @@
+"""Where a command's data goes, and in which format."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import click
+
+from proxy.errors import NetliftError
+
+
+def choose_format(given: str | None, path: Path | None, formats: Sequence[str]) -> str:
+    """The one given, else the file's extension, else the first."""
+    extension = path.suffix.lower().removeprefix(".") if path else ""
+    name = given or (extension if extension in formats else formats[0])
+    if not given and extension not in (name, "txt", ""):
+        click.echo(f"Writing {path} as {name}; --format takes {', '.join(formats)}.", err=True)
+    if name == "parquet" and _is_stdout(path) and sys.stdout.isatty():
+        raise NetliftError("Parquet is binary; give --output FILE")
+    return name
+
+
+@contextmanager
+def open_output(path: Path | None, *, private: bool = False) -> Iterator[BinaryIO]:
+    """Standard output, or a file that replaces `path` only once it is whole.
+
+    A new `private` file can be read by its owner alone, like the log whose text it holds.
+    """
+    if path is None or _is_stdout(path):
+        yield sys.stdout.buffer
+        sys.stdout.buffer.flush()
+        return
+    try:
+        if path.exists() and not path.is_file():  # a pipe or a device
+            with path.open("wb") as file:
+                yield file
+        else:
+            _protect(path)
+            with _replacing(Path(os.path.realpath(path)), 0o600 if private else 0o666) as file:
+                yield file
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise NetliftError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _is_stdout(path: Path | None) -> bool:
+    return path is None or str(path) in ("-", "/dev/stdout")
+
+
+def _protect(path: Path) -> None:
+    """A slip between --config and --output must not cost the config or the log."""
+    if not path.exists():
+        return
+    if path.suffix == ".toml":
+        raise NetliftError(f"{path} looks like a config; give --output another file")
+    with path.open("rb") as existing:
+        if existing.read(15) == b"SQLite format 3":
+            raise NetliftError(f"{path} is a database; give --output another file")
+
+
+@contextmanager
+def _replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
+    draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield file
+        draft.replace(path)
+    finally:
+        with suppress(OSError):
+            draft.unlink()
