@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import betaincinv
+from statsmodels.stats.proportion import proportion_confint
 
 from analysis.language.reading import SIGNAL_GROUPS
 
@@ -54,7 +54,5 @@ def share(hits: Sequence[int], totals: Sequence[int]) -> Share | None:
     size = total**2 / np.square(totals).sum()
     if variance > 1e-12:
         size = min(total, value * (1 - value) / variance)
-    right, wrong = size * value, size * (1 - value)
-    low = betaincinv(right, wrong + 1, 0.025) if hit else 0
-    high = betaincinv(right + 1, wrong, 0.975) if hit < total else 1
+    low, high = proportion_confint(size * value, size, method="beta")
     return Share(hit, total, float(low), float(high))

@@ -9,6 +9,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from statsmodels.stats.proportion import binom_test
+
 from analysis.inference.intervals import ALPHA, fixed_width
 
 
@@ -24,7 +26,7 @@ class Difference(NamedTuple):
     def p_worse(self) -> float:
         """The exact one-sided sign test, over the sessions that differ."""
         differing = self.worse + self.better
-        return sum(math.comb(differing, k) for k in range(self.better + 1)) / (1 << differing)
+        return float(binom_test(self.better, differing, alternative="smaller")) if differing else 1
 
 
 def difference(pairs: Iterable[tuple[str, float]]) -> Difference:

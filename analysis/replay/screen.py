@@ -10,6 +10,7 @@ from analysis.replay.asking import Job, Target, answers_of, missing_jobs
 from analysis.replay.judging import Judge
 from analysis.replay.results import Entrant, Results, build_results
 from analysis.replay.runs import Begun, Finished, Run
+from analysis.replay.text import arm_title
 from proxy.errors import NetliftError
 from proxy.turn import Json
 
@@ -42,7 +43,7 @@ class Screen:
             total += (dollars := sum(filter(None, costs)))
             kept = len(self.cases) - len(usages)
             lines.append(
-                f"{target.name} ({target.arm.model}): {len(usages):,} requests"
+                f"{arm_title(target.name, target.arm.model)}: {len(usages):,} requests"
                 + (f" ({kept:,} replies are already in {self.run.path})" if kept else "")
                 + f", about {sum(usage.input_tokens or 0 for usage in usages):,} tokens in and "
                 + f"{sum(usage.output_tokens or 0 for usage in usages):,} out; "

@@ -31,10 +31,14 @@ def as_text(results: Results) -> str:
     return "\n".join(map(printable, lines))
 
 
+def arm_title(name: str, model: str) -> str:
+    return name if name == model else f"{name} ({model})"
+
+
 def _title(arm: ArmResult) -> str:
     against = f" against {arm.baseline}" if arm.baseline else ""
     cost = f", ${arm.dollars:,.2f}" if round(arm.dollars or 0, 2) else ""
-    return f"{arm.name} ({arm.model}){against}: {arm.cases:,} cases{cost}"
+    return f"{arm_title(arm.name, arm.model)}{against}: {arm.cases:,} cases{cost}"
 
 
 def _table(title: str, figures: dict[str, Figure]) -> list[str]:
