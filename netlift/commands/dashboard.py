@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from analysis.dashboard import serve
 from netlift.options import config_option
 
 
@@ -23,8 +24,6 @@ from netlift.options import config_option
 )
 def command(config_path: Path, experiment: str | None, host: str, port: int) -> None:
     """Browse the live report, its sessions and their transcripts."""
-    from analysis.dashboard import serve
-
     serve(
         config_path, experiment, host, port, lambda url: click.echo(f"listening on {url}", err=True)
     )

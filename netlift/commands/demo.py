@@ -7,6 +7,9 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from analysis.render import render
+from netlift.demo.comparison import beside_truth, with_truth
+from netlift.demo.run import run
 from netlift.output import open_output
 from proxy.errors import NetliftError
 
@@ -29,10 +32,6 @@ from proxy.errors import NetliftError
 )
 def command(output: Path, keep: Path | None) -> None:
     """Run the whole job on simulated models and users. It needs no key and no config."""
-    from analysis.render import render
-    from netlift.demo.comparison import beside_truth, with_truth
-    from netlift.demo.run import run
-
     if output.parent != keep and not output.parent.is_dir():
         raise NetliftError(f"cannot write {output}: there is no folder {output.parent}")
     # Stopping cleans up as Ctrl-C does, even in a background job, which starts with that ignored.

@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from analysis.render.spreadsheet import csv_table
+from analysis.report.rows import session_columns
+from analysis.report.study import Scope, Study
+from analysis.window import read_window
 from netlift.api import read_trial
 from netlift.options import (
     config_option,
@@ -43,10 +46,6 @@ def command(
     output: Path | None,
 ) -> None:
     """Write each session's outcomes and probabilities, to redo the sums."""
-    from analysis.report.rows import session_columns
-    from analysis.report.study import Scope, Study
-    from analysis.window import read_window
-
     parquet = choose_format(format_name, output, _FORMATS) == "parquet"
     now = datetime.now(UTC)
     scope = Scope(now, *read_window(since, until, now), include_open=include_open)

@@ -1,9 +1,10 @@
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 import netlift
+from analysis.render import render
+from analysis.report import Report
 from netlift.options import (
     config_option,
     experiment_option,
@@ -14,9 +15,6 @@ from netlift.options import (
 )
 from netlift.output import choose_format, open_output
 from proxy.config import load_config
-
-if TYPE_CHECKING:
-    from analysis.report import Report
 
 WORSE, WITHHELD = 3, 4
 FORMATS = ["table", "json", "csv", "md", "html"]
@@ -80,8 +78,6 @@ def command(
     fail_if_worse: bool,
 ) -> None:
     """Show each arm's net improvement, and the verdict."""
-    from analysis.render import render
-
     format_name = choose_format(format_name, output, FORMATS)
     if excerpts and format_name != "html":
         raise click.UsageError("only the HTML report has excerpts; add --format html")
@@ -107,7 +103,8 @@ def command(
         raise SystemExit(WITHHELD)
 
 
-def _with_excerpts(report: "Report", config_path: Path) -> str:
+def _with_excerpts(report: Report, config_path: Path) -> str:
+    # Only HTML pays for loading matplotlib.
     from analysis.render.excerpts import read_excerpts
     from analysis.render.page import as_html
 

@@ -5,8 +5,14 @@ from pathlib import Path
 
 import click
 
+from analysis.signals import display, read_transcripts
+from analysis.signals.listing import list_sessions
+from analysis.window import read_window
 from netlift.options import config_option, since_option, until_option
 from netlift.output import open_output
+from proxy.config import load_config
+from proxy.store.log import Log
+from proxy.store.reader import find_session
 
 
 @click.command()
@@ -37,13 +43,6 @@ def command(
 
     ID is a session's id, the start of one, or the name that its client gave it.
     """
-    from analysis.signals import display, read_transcripts
-    from analysis.signals.listing import list_sessions
-    from analysis.window import read_window
-    from proxy.config import load_config
-    from proxy.store.log import Log
-    from proxy.store.reader import find_session
-
     if session is not None and (arm or since or until):
         raise click.UsageError("--arm, --since and --until filter the list; drop them or the ID")
     if not all(name.isprintable() for name in (session, experiment, arm) if name):
