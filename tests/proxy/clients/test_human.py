@@ -20,9 +20,7 @@ REMINDER = "<system-reminder>\nThat is wrong.\n</system-reminder>"
         (["<command-name>/model</command-name>\n<command-args>big</command-args>", "Hi"], "Hi"),
         (["<command-message>fix</command-message><command-args>a</command-args>", "Steps"], "a"),
         (
-            [
-                "<system-reminder>\nThe user sent a new message:\nStop\n\nPlease address this"
-            ],
+            ["<system-reminder>\nThe user sent a new message:\nStop\n\nPlease address this"],
             "Stop",
         ),
     ],
