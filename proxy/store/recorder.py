@@ -115,7 +115,7 @@ class Recorder:
     def write(self, connection: Connection) -> None:
         erasure.exclude_erasures(connection)
         # Updates come after the inserts of the rows that they change.
-        for sql, rows in sorted(self._statements.items()):
+        for sql, rows in sorted(self._statements.items(), key=lambda item: item[0].lstrip()):
             if sql.startswith("INSERT"):
                 # Replicas that store the same contents in different orders would deadlock.
                 rows.sort(key=itemgetter(0))
