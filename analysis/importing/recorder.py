@@ -32,7 +32,7 @@ class FileRecorder(Recorder):
             self._forgotten = set(connection.scalars(forgotten))
 
     def was_forgotten(self, session_id: str) -> bool:
-        return erasure._mark_key(session_id) in self._forgotten
+        return erasure.mark_key(session_id) in self._forgotten
 
     def rows(self, table: str, keys: Iterable[Any]) -> dict[Any, Sequence[Any]]:
         """The first three columns of those turns or links that are stored, or waiting to be."""
@@ -57,7 +57,7 @@ class FileRecorder(Recorder):
 
     def add_prompt(self, turn: Turn, key: int, text: str) -> None:
         message = {"role": "user", "content": text}
-        digest = recorder._content_hash(turn.user_name, message)
+        digest = recorder.content_hash(turn.user_name, message)
         if text:
             self._store(turn.session_id, digest, message)
         self._insert("prompts", turn.session_id, key, turn.id, 0, digest, False)
@@ -80,7 +80,7 @@ class FileRecorder(Recorder):
         known = self._hashed if user == self._hashed_for else {}
         self._hashed_for = user
         self._hashed = {
-            id(part): known.get(id(part)) or (part, recorder._content_hash(user, part))
+            id(part): known.get(id(part)) or (part, recorder.content_hash(user, part))
             for part in parts
         }
         return [self._hashed[id(part)][1] for part in parts]

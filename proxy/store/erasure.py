@@ -75,7 +75,7 @@ def settle(connection: Connection, written: Iterable[Turn]) -> None:
     """Apply to turns just written any erasure that came while they were on their way."""
     by_key = defaultdict(list)
     for turn in written:
-        by_key[_mark_key(turn.session_id)].append(turn)
+        by_key[mark_key(turn.session_id)].append(turn)
     if not by_key:
         return
     # Usually no row matches, and this runs for every batch, so it skips SQLAlchemy's compiler.
@@ -149,7 +149,7 @@ def _expand(manifests: dict[int, packing.Manifest]) -> dict[int, list[bytes]]:
 
 def _mark(connection: Connection, ids: Sequence[str], *, forgotten: bool) -> None:
     now = time.time()
-    rows = ((_mark_key(session_id), now, now if forgotten else None) for session_id in ids)
+    rows = ((mark_key(session_id), now, now if forgotten else None) for session_id in ids)
     execute_many(connection, _MARK, rows)
 
 
@@ -158,5 +158,5 @@ def drop_stale_marks(connection: Connection) -> None:
     connection.execute(delete(marks).where(marks.c.erased_at < time.time() - _MARK_SECONDS))
 
 
-def _mark_key(session_id: str) -> bytes:
+def mark_key(session_id: str) -> bytes:
     return link_key(None, "erased", session_id)

@@ -94,7 +94,7 @@ class Recorder:
         for position, (key, text) in enumerate(found.prompts.items()):
             # In this shape, a plain user message and its human text are one content.
             message = {"role": "user", "content": text}
-            digest = _content_hash(turn.user_name, message)
+            digest = content_hash(turn.user_name, message)
             self._store(session, digest, message)
             self._insert("prompts", session, key, turn.id, position, digest, found.opening)
         return found
@@ -178,7 +178,7 @@ class Recorder:
         return self._compress(packing.encode_manifest(manifest))
 
     def _hashes(self, user: str | None, parts: list[Any]) -> list[bytes]:
-        return [_content_hash(user, part) for part in parts]
+        return [content_hash(user, part) for part in parts]
 
     def _store(self, session_id: str, digest: bytes, part: object) -> None:
         if (session_id, digest) not in self._pending_contents:
@@ -189,7 +189,7 @@ class Recorder:
             self._insert("content_uses", digest, session_id)
 
 
-def _content_hash(user: str | None, part: object) -> bytes:
+def content_hash(user: str | None, part: object) -> bytes:
     digest = hashlib.sha256((user or "").encode() + b"\0")
     digest.update(canonical_json(part))
     return digest.digest()[:16]
