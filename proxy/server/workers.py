@@ -65,14 +65,15 @@ def _work(config: Config, path: Path, listener: socket.socket) -> None:
     os.setpgrp()
     run.hold_signals()
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
-    threading.Thread(target=_stop_with_parent, args=(os.getppid(),), daemon=True).start()
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
     try:
         run.serve(config, path, listener, lambda: None)
     except NetliftError as error:
         sys.exit(f"netlift: {error}")
 
 
-def _stop_with_parent(parent: int) -> None:
-    while os.getppid() == parent:
-        time.sleep(1)
+def _stop_with_parent() -> None:
+    """Also if the supervisor died while this worker was still starting."""
+    if supervisor := multiprocessing.parent_process():
+        supervisor.join()
     os.kill(os.getpid(), signal.SIGTERM)

@@ -23,7 +23,6 @@ from proxy.store.writer import Writer
 
 logger = logging.getLogger(__name__)
 
-_PATIENCE_SECONDS = 3
 _CATCH_UP_SECONDS = 30
 _REMEMBERED_LINKS = 20_000
 _REMEMBERED_SESSIONS = 5_000
@@ -193,8 +192,7 @@ class Directory:
     async def _attempt(self, action: str, sql: str, parameters: Sequence[Any]) -> Rows:
         run = self._driver.read if action == "read" else self._driver.write
         try:
-            async with asyncio.timeout(_PATIENCE_SECONDS):
-                return await run(sql, parameters)
+            return await run(sql, parameters)
         except Exception as error:
             problem = f"cannot {action} the database: {str(error) or type(error).__name__}"
             if not self.problem:

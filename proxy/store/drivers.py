@@ -19,12 +19,13 @@ Rows = Sequence[Sequence[Any]]
 # A checkpoint waits for the disk, so the limit is high and the log's writer gets there first.
 _PRAGMAS = """
     PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 10000"""
+_PATIENCE_SECONDS = 3
 _SLOW_SECONDS = 0.005
 _SLOW_RESPITE = 20  # so the loop spends at most a twentieth of its time on slow statements
 
 
 class Driver(Protocol):
-    """SQL has ? placeholders. Each statement commits by itself."""
+    """SQL has ? placeholders. Each statement commits by itself, or soon raises TimeoutError."""
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows: ...
 
@@ -89,7 +90,8 @@ class _Sqlite:
             finally:
                 if (taken := time.monotonic() - started) > _SLOW_SECONDS:
                     self._slow_until = started + taken * _SLOW_RESPITE
-        return list(await patient.execute_fetchall(sql, values))
+        async with asyncio.timeout(_PATIENCE_SECONDS):
+            return list(await patient.execute_fetchall(sql, values))
 
 
 class _Postgres:
@@ -97,7 +99,7 @@ class _Postgres:
         self._pool = pool
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        async with self._pool.acquire() as connection:
+        async with asyncio.timeout(_PATIENCE_SECONDS), self._pool.acquire() as connection:
             try:
                 return [tuple(row) for row in await connection.fetch(_numbered(sql), *parameters)]
             except asyncio.CancelledError:

@@ -14,7 +14,7 @@ from proxy.store.records import Turn
 
 logger = logging.getLogger(__name__)
 
-_BATCH_SECONDS = 0.1
+_BATCH_SECONDS = 0.2
 _BATCH_TURNS = 200
 _MAX_QUEUED_BYTES = 256 << 20  # whole requests that wait for this thread
 _MAX_PENDING_BYTES = 32 << 20  # compressed rows that wait for a database that is down

@@ -84,7 +84,8 @@ class Upstream:
         app = web.Application(client_max_size=1 << 30)
         app.router.add_route("*", "/{path:.*}", self._answer)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
         self._run(self._runner.setup())
         self._run(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start())
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
@@ -93,6 +94,8 @@ class Upstream:
     def __exit__(self, *details):
         self._run(self._runner.cleanup())
         self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
 
     def queue(self, *replies):
         self._queued.extend(replies)

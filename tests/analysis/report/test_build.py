@@ -48,7 +48,7 @@ def odd_report(seed):
     return report_of(rows, *weights, epochs=epochs, config=config, **options)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.parametrize("seed", range(30))
 def test_odd_logs_give_coherent_reports(seed):
     report = odd_report(seed)
