@@ -1,11 +1,12 @@
 """Who sent a request, for which session, and why."""
 
 import re
+from functools import lru_cache
 from zlib import crc32
 
 from msgspec import Struct
 
-from proxy.clients.client import Client, Headers
+from proxy.clients.client import Client, Headers, starts
 from proxy.clients.known import CLIENTS, OTHER
 from proxy.clients.known.codex import turn_metadata
 from proxy.protocols import wire
@@ -26,6 +27,8 @@ _MAX_ID_CHARS = 256
 _MARKER_CHARS = 4000
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _BLANK_IDS = {"", "null", "None", "undefined", "default", "${session_id}"}
+_BY_HEADER = {name: client for client in CLIENTS.values() for name in client.own_headers}
+_ANY_PROMPT = starts(*(client.own_prompts.pattern for client in CLIENTS.values()))
 
 
 class Caller(Struct, frozen=True):
@@ -47,20 +50,22 @@ def identify(headers: Headers, request: Request) -> Caller:
 
 
 def _client(headers: Headers, messages: list[Message]) -> Client:
-    agent = headers.get("user-agent", "").lower()
-    for client in CLIENTS.values():
-        if agent.startswith(client.user_agents):
-            return client
-    for client in CLIENTS.values():
-        for name in client.own_headers:
-            if name in headers:
-                return client
-    for message in messages[:1] + messages[-1:]:
+    if named := _by_user_agent(headers.get("user-agent", "")[:_MAX_ID_CHARS]):
+        return named
+    if not _BY_HEADER.keys().isdisjoint(headers):
+        return next(client for name, client in _BY_HEADER.items() if name in headers)
+    for message in messages[:1] + messages[1:][-1:]:
         for text in message.parts[:1]:
-            for client in CLIENTS.values():
-                if client.own_prompts.match(text, 0, _MARKER_CHARS):
-                    return client
+            if _ANY_PROMPT.match(text, 0, _MARKER_CHARS):
+                return next(
+                    c for c in CLIENTS.values() if c.own_prompts.match(text[:_MARKER_CHARS])
+                )
     return OTHER
+
+
+@lru_cache(maxsize=256)
+def _by_user_agent(agent: str) -> Client | None:
+    return next((c for c in CLIENTS.values() if agent.lower().startswith(c.user_agents)), None)
 
 
 def _session_ids(client: Client, headers: Headers, request: Request) -> tuple[str, ...]:

@@ -119,6 +119,7 @@ async def _serve(
             await site.start()
             # What start-up made lives for good, and scanning it again would pause the streams.
             gc.freeze()
+            gc.set_threshold(10_000)
             ready()
             await stop.wait()
             logger.info("stopping: replies in flight may finish; signal again to cut them off")
