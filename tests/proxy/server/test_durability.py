@@ -1,5 +1,7 @@
 """What survives a kill, a stop and a database that fails."""
 
+import base64
+import random
 import resource
 import signal
 import sqlite3
@@ -123,6 +125,28 @@ def test_agents_keep_working_while_the_database_fails(serve, upstream, fail):
         (None, 1),
     ]
     assert "could not" in proxy.run("report").stdout
+
+
+def test_turns_past_the_memory_limit_become_a_gap_in_the_report(proxy):
+    def health():
+        return proxy.http.get("/healthz").json()
+
+    Chat(proxy).say("Fix the build")
+    proxy.sessions()
+    mend = full(proxy)
+    # Random text does not compress, so 32 MB are full after about 43 of these.
+    for _ in range(60):
+        noise = base64.b64encode(random.randbytes(750_000)).decode()
+        history = [{"role": "system", "content": noise}]
+        assert Chat(proxy, history=history).say("Go on").status_code == 200
+    eventually(lambda: health()["lost_turns"])
+    mend()
+    eventually(lambda: health()["status"] == "ok" and not health()["log_backlog"], 60)
+    lost = health()["lost_turns"]
+    report = proxy.run("report", "--include-open", "--format", "json").stdout
+    assert f"could not record {lost} turns" in report
+    with closing(sqlite3.connect(proxy.folder / "netlift.db")) as log:
+        assert log.execute("SELECT count(*) FROM turns").fetchall() == [(61 - lost,)]
 
 
 def test_a_long_session_takes_less_than_twice_its_transcript(proxy):
