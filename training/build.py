@@ -24,7 +24,7 @@ def write(weights: Mapping[str, Floats], path: Path) -> None:
 
 
 @click.command()
-@click.option("--epochs", type=click.IntRange(min=1), default=8, show_default=True)
+@click.option("--epochs", type=click.IntRange(min=1), default=5, show_default=True)
 def main(epochs: int) -> None:
     """Fine-tune, calibrate, and replace the classifier's weights."""
     pretrained = Pretrained(locate())

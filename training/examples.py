@@ -6,7 +6,7 @@ import random
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ CORPUS = Path(__file__).parent / "corpus"
 _FLOW_PRECEDENCE = ("off", "same", "builds", "new")
 _QUESTION_ODDS = 0.3
 _JOIN_ODDS = 0.35
-_LONGEST_JOINED = 330
+_LONGEST_JOINED = 400
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,8 @@ def held_out(text: str, one_in: int) -> bool:
 
 def split_feedback() -> tuple[list[Example], list[Example]]:
     """Training and held-out examples: whole English files, and a tenth of the multilingual ones."""
-    training, held = [], []
+    training: list[Example] = []
+    held: list[Example] = []
     for path in sorted(set(CORPUS.glob("*.jsonl")) - set(CORPUS.glob("requests-*"))):
         for line in read_lines(path):
             example = Example(
@@ -97,7 +98,7 @@ def split_requests() -> tuple[list[Request], list[Request]]:
 
 
 def varied(examples: Sequence[Example], rng: random.Random) -> list[Example]:
-    """One epoch: each example once, some joined to others, mistyped or put after a question."""
+    """One epoch: each example once, some framed, joined, mistyped or put after a question."""
     partners = defaultdict(list)
     for example in examples:
         if example.flow in ("same", "builds") and len(example.text) > 12:
@@ -105,15 +106,42 @@ def varied(examples: Sequence[Example], rng: random.Random) -> list[Example]:
     questions = [
         e.prev for e in examples if e.prev and e.prev.endswith(("?", "？")) and not e.labels
     ]
+    frames = json.loads((CORPUS / "frames.json").read_text(encoding="utf-8"))
     epoch = []
     for example in examples:
         if example.prev is None and rng.random() < _QUESTION_ODDS:
             example = replace(example, prev=rng.choice(questions))
         bare_answer = len(example.text) <= 12 and example.prev is not None
-        if not bare_answer and example.flow != "off" and rng.random() < _JOIN_ODDS:
-            example = _lengthened(example, partners[example.lang] or [example], rng)
+        if not bare_answer and example.flow != "off":
+            if example.lang in frames:
+                example = _framed(example, frames[example.lang], rng)
+            if rng.random() < _JOIN_ODDS:
+                example = _lengthened(example, partners[example.lang] or [example], rng)
         epoch.append(replace(example, text=_mistyped(example.text, rng)))
     return epoch
+
+
+def _framed(example: Example, frames: Mapping[str, Sequence[str]], rng: random.Random) -> Example:
+    """Adds the stock phrases that open and close messages, some of which carry a label."""
+    text, labels = example.text, example.labels
+    opening, closing = rng.random(), rng.random()
+
+    def opened(kind: str) -> str:
+        return rng.choice(frames[kind]) + rng.choice((", ", ", ", ". ", "! ")) + text
+
+    if not labels and example.flow == "builds" and opening < 0.12:
+        text, labels = opened("approval"), frozenset({"confirmation"})
+    elif not labels and example.flow == "builds" and opening < 0.17:
+        text, labels = opened("praise"), frozenset(POSITIVE)
+    elif not example.positive and opening > 0.85:
+        text = opened("filler")
+    if "complaint" in labels and "correction" not in labels and closing < 0.2:
+        text, labels = f"{text}\n{rng.choice(frames['demand'])}", labels | {"correction"}
+    elif "complaint" in labels and closing < 0.3:
+        text = f"{text}\n{rng.choice(frames['wonder'])}"
+    elif closing > 0.9:
+        text = f"{text}\n{rng.choice(frames['aside'])}"
+    return replace(example, text=text, labels=labels)
 
 
 def _lengthened(example: Example, partners: Sequence[Example], rng: random.Random) -> Example:

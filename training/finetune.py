@@ -23,8 +23,10 @@ from analysis.language.reading import TOPICS, Utterance
 from training.examples import Example, varied
 
 _RANK = 16
+# No gradient has to reach these lowest layers, which shortens the build.
+_FROZEN_LAYERS = 2
 _BATCH = 24
-_LEARNING_RATE = 1.5e-3
+_LEARNING_RATE = 2e-3
 _DROPOUT = 0.1
 _WORD_DROPOUT = 0.04
 _SMOOTHING = 0.02
@@ -45,7 +47,7 @@ class Network:
             "head.score": torch.randn(len(OUTPUTS), WIDTH) * 0.02,
             "head.bias": torch.zeros(len(OUTPUTS)),
         }
-        for index in range(TUNED_LAYERS):
+        for index in range(_FROZEN_LAYERS, TUNED_LAYERS):
             for matrix in MATRICES:
                 name = f"encoder.layer.{index}.{matrix}"
                 rows, columns = self._fixed[f"{name}.weight"].shape
@@ -87,7 +89,8 @@ class Network:
     def _linear(self, states: Tensor, name: str) -> Tensor:
         rows = states.flatten(0, 1)
         result = functional.linear(rows, self._fixed[f"{name}.weight"], self._fixed[f"{name}.bias"])
-        result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
+        if f"{name}.up" in self.learned:
+            result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
         return result.view(*states.shape[:2], -1)
 
     def _norm(self, states: Tensor, name: str) -> Tensor:

@@ -23,8 +23,8 @@ _BARE_ANSWER_BYTES = 12
 _LAST_QUESTION = re.compile(r"[^.!?。！？\n]{1,120}[?？](?=\W*$)")
 _UNPUNCTUATED_LINE_END = re.compile(r"(?<=\w)\n")
 _EDGE_CHARACTERS = 1_000
-# On the held-out corpus, F1 is flat from 0.3 to 0.7, and below this false alarms climb.
-_SURE_FEEDBACK = 0.5
+# On the held-out corpus, F1 is flat from 0.4 to 0.8, and false alarms fall as this rises.
+_SURE_FEEDBACK = 0.7
 # A false boundary or a dropped message costs more than a missed one.
 _SURE_NEW_TASK = 0.6
 _SURE_OFF_TOPIC = 0.7

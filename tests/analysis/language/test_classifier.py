@@ -126,7 +126,6 @@ def test_beats_keywords_on_real_messages(real_figures):
     assert ours > max(0.8, keywords)
 
 
-@pytest.mark.xfail(reason="not met; docs/classifier.md has the figures", raises=AssertionError)
 def test_meets_the_target_on_real_messages(real_figures):
     assert real_figures[0]["mean F1 of positive and negative"] >= 0.85
     assert real_figures[0]["neutral flagged"] <= 0.08
