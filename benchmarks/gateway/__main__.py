@@ -5,8 +5,9 @@ import asyncio
 import shutil
 from collections import defaultdict
 from collections.abc import Awaitable
+from contextlib import ExitStack
 from functools import partial
-from statistics import median
+from statistics import mean, median
 
 import uvloop
 from numpy import percentile
@@ -15,39 +16,82 @@ from benchmarks.gateway import peers
 from benchmarks.gateway.peers import Running
 from benchmarks.gateway.workloads import Agents, Timings, short
 
+Figures = dict[str, float]
+
 
 async def _cost(gateway: Running, work: Awaitable[Timings]) -> tuple[float, Timings]:
     before = gateway.cpu_ms()
     timings = await work
-    await asyncio.sleep(0.5)  # for turns that are written behind
+    await asyncio.sleep(0.3)  # for turns that are written behind
     return (gateway.cpu_ms() - before) / timings.requests, timings
 
 
-async def measure(gateway: Running, upstream: Running, translates: bool) -> dict[str, float]:
-    figures = {"start-up, s": gateway.start_seconds}
-    await short(gateway.url, 50)
-    await Agents(sessions=1, turns=1).run(gateway.url)
-    direct = await short(upstream.url, 1000)
-    figures["short: CPU, ms"], timings = await _cost(gateway, short(gateway.url, 1000))
-    for rank in (50, 99):
-        added = percentile(timings.reply_ms, rank) - percentile(direct.reply_ms, rank)
-        figures[f"short: added p{rank}, ms"] = added
-    figures["agent: CPU, ms"], timings = await _cost(gateway, Agents().run(gateway.url))
-    figures["agent: first token p50, ms"] = median(timings.first_token_ms)
-    figures["agent: chunk delay p50, ms"] = median(timings.chunk_delay_ms)
-    figures["agent: chunk delay p99, ms"] = percentile(timings.chunk_delay_ms, 99)
-    figures["memory, MB"] = gateway.memory_mb()
-    if translates:
-        await Agents(sessions=1, turns=1, api="messages").run(gateway.url)
-        translated = Agents(sessions=6, api="messages")
-        figures["translated: CPU, ms"], timings = await _cost(gateway, translated.run(gateway.url))
-        figures["translated: first token p50, ms"] = median(timings.first_token_ms)
-        relayed, _ = await asyncio.gather(
-            Agents(sessions=6).run(gateway.url), translated.run(gateway.url)
-        )
-        figures["relayed beside translated: chunk delay p50, ms"] = median(relayed.chunk_delay_ms)
-        figures["memory with translation, MB"] = gateway.memory_mb()
+async def short_requests(gateways: dict[str, Running], upstream: Running) -> dict[str, Figures]:
+    """The gateways take turns, since a shared machine's speed drifts within a minute."""
+    costs, waits = defaultdict(list), defaultdict(list)
+    for name, gateway in [("direct", upstream), *gateways.items()] * 5:
+        cost, timings = await _cost(gateway, short(gateway.url, 200))
+        costs[name].append(cost)
+        waits[name] += timings.reply_ms
+    direct = percentile(waits["direct"], (50, 99))
+    rows = ("short: CPU, ms", "short: added p50, ms", "short: added p99, ms")
+    return {
+        name: dict(zip(rows, (mean(costs[name]), *added), strict=True))
+        for name in gateways
+        for added in [percentile(waits[name], (50, 99)) - direct]
+    }
+
+
+async def relayed(gateway: Running) -> Figures:
+    cost, timings = await _cost(gateway, Agents().run(gateway.url))
+    return {
+        "agent: CPU, ms": cost,
+        "agent: first token p50, ms": median(timings.first_token_ms),
+        "agent: chunk delay p50, ms": median(timings.chunk_delay_ms),
+        "agent: chunk delay p99, ms": percentile(timings.chunk_delay_ms, 99),
+        "memory, MB": gateway.memory_mb(),
+        "start-up, s": gateway.start_seconds,
+    }
+
+
+async def translated(gateway: Running) -> Figures:
+    await Agents(sessions=1, turns=1, chunks=5, api="messages").run(gateway.url)
+    agents = partial(Agents, sessions=6, turns=5, growth=38_000)
+    cost, timings = await _cost(gateway, agents(api="messages").run(gateway.url))
+    beside, _ = await asyncio.gather(
+        agents().run(gateway.url), agents(api="messages").run(gateway.url)
+    )
+    return {
+        "translated: CPU, ms": cost,
+        "translated: first token p50, ms": median(timings.first_token_ms),
+        "relayed beside it: chunk delay p50, ms": median(beside.chunk_delay_ms),
+        "memory with translation, MB": gateway.memory_mb(),
+    }
+
+
+async def one_round(gateways: dict[str, Running], upstream: Running) -> dict[str, Figures]:
+    for gateway in gateways.values():
+        await short(gateway.url, 50)
+        await Agents(sessions=1, turns=2, chunks=5).run(gateway.url)
+    figures = await short_requests(gateways, upstream)
+    for name, gateway in gateways.items():
+        figures[name] |= await relayed(gateway)
+    for name in gateways.keys() - {"nginx"}:
+        figures[name] |= await translated(gateways[name])
     return figures
+
+
+def show(rounds: list[dict[str, Figures]]) -> None:
+    print(f"Simulated traffic. Medians of {len(rounds)} rounds; netlift's ratio, with its range.")
+    for row in rounds[0]["netlift"]:
+        cells = []
+        for name in (name for name in rounds[0] if row in rounds[0][name]):
+            cell = f"{name} {median(figures[name][row] for figures in rounds):.2f}"
+            if name != "netlift":
+                ratios = [figures["netlift"][row] / figures[name][row] for figures in rounds]
+                cell += f": {median(ratios):.3f} ({min(ratios):.3f} to {max(ratios):.3f})"
+            cells.append(cell)
+        print(f"{row:40}", " | ".join(cells))
 
 
 def main() -> None:
@@ -57,24 +101,16 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     peers.isolate()
-    gateways = {"netlift": peers.netlift}
+    starters = {"netlift": peers.netlift}
     for name, start in (("litellm", peers.litellm), ("nginx", peers.nginx)):
         if program := getattr(options, name):
-            gateways[name] = partial(start, program)
-    rows: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    with peers.simulated_upstream() as upstream:
-        for name, start in [*gateways.items()] * options.rounds:
-            with start(upstream.url) as gateway:
-                for row, value in uvloop.run(measure(gateway, upstream, name != "nginx")).items():
-                    rows[row][name].append(value)
-    others = list(gateways)[1:]
-    print(f"Simulated traffic; medians of {options.rounds} rounds.")
-    print(" " * 48, *(f"{name:>10}" for name in [*gateways, *(f"÷ {name}" for name in others)]))
-    for row, values in rows.items():
-        typical = {name: median(rounds) for name, rounds in values.items()}
-        cells = [typical.get(name) for name in gateways]
-        cells += [typical.get(name) and typical["netlift"] / typical[name] for name in others]
-        print(f"{row:48}", *(" " * 10 if cell is None else f"{cell:10.3f}" for cell in cells))
+            starters[name] = partial(start, program)
+    rounds = []
+    for _ in range(options.rounds):
+        with peers.simulated_upstream() as upstream, ExitStack() as running:
+            gateways = {n: running.enter_context(run(upstream.url)) for n, run in starters.items()}
+            rounds.append(uvloop.run(one_round(gateways, upstream)))
+    show(rounds)
 
 
 if __name__ == "__main__":
