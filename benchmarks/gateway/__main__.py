@@ -55,7 +55,7 @@ async def relayed(gateway: Running) -> Figures:
 
 
 async def translated(gateway: Running) -> Figures:
-    await Agents(sessions=1, turns=1, chunks=5, api="messages").run(gateway.url)
+    await Agents(sessions=1, turns=1, api="messages").run(gateway.url)
     agents = partial(Agents, sessions=6, turns=5, growth=38_000)
     cost, timings = await _cost(gateway, agents(api="messages").run(gateway.url))
     beside, _ = await asyncio.gather(
@@ -72,7 +72,7 @@ async def translated(gateway: Running) -> Figures:
 async def one_round(gateways: dict[str, Running], upstream: Running) -> dict[str, Figures]:
     for gateway in gateways.values():
         await short(gateway.url, 50)
-        await Agents(sessions=1, turns=2, chunks=5).run(gateway.url)
+        await Agents(sessions=1, turns=2).run(gateway.url)
     figures = await short_requests(gateways, upstream)
     for name, gateway in gateways.items():
         figures[name] |= await relayed(gateway)

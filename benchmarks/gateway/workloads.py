@@ -72,7 +72,7 @@ class Agents:
     sessions: int = 12
     turns: int = 10
     growth: int = 19_000
-    chunks: int = 200
+    chunks: int = 200  # asked for in a header, which LiteLLM does not pass on
     pause: float = 0.01
     api: str = "chat"
     transcript_bytes: int = 0
