@@ -1,4 +1,4 @@
-"""Commands that run beside `netlift serve`, and end with it."""
+"""Commands that another one starts, and that end with it."""
 
 import logging
 import os
@@ -14,11 +14,15 @@ import click
 _RESTART_SECONDS = 10
 
 
+def child_command(name: str, *arguments: str) -> list[str]:
+    """Give the child a pipe as its input: it closes if we die, which is the cue to stop."""
+    # -P: the working folder may have an `analysis` or a `proxy` of its own.
+    return [sys.executable, "-P", "-m", "netlift", name, "--until-stdin-closes", *arguments]
+
+
 @contextmanager
 def kept_alive(name: str, *arguments: str) -> Iterator[None]:
-    """The child's standard input closes if we die, which is its cue to stop."""
-    # -P: the working folder may have an `analysis` or a `proxy` of its own.
-    command = [sys.executable, "-P", "-m", "netlift", name, "--until-stdin-closes", *arguments]
+    command = child_command(name, *arguments)
     stopping = threading.Event()
 
     def supervise() -> None:

@@ -2,13 +2,13 @@
 
 import re
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from analysis.report.build import SIMULATED_MODEL
+from netlift.children import child_command
 from netlift.demo.models import MODELS
 from netlift.demo.traffic import MODEL_ALIAS
 from proxy.errors import NetliftError
@@ -56,7 +56,7 @@ def write_config(folder: Path, models_port: int) -> Path:
 def serving(config: Path) -> Iterator[str]:
     """Run `netlift serve`, and yield its base URL. It has flushed its log when this ends."""
     output = config.with_name("serve.log")
-    command = [sys.executable, "-P", "-m", "netlift", "serve", "--until-stdin-closes"]
+    command = child_command("serve")
     with (
         output.open("wb") as file,
         # In a session of its own, so that Ctrl-C reaches it once, through us.
