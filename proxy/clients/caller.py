@@ -56,10 +56,8 @@ def _client(headers: Headers, messages: list[Message]) -> Client:
         return next(client for name, client in _BY_HEADER.items() if name in headers)
     for message in messages[:1] + messages[1:][-1:]:
         for text in message.parts[:1]:
-            if _ANY_PROMPT.match(text, 0, _MARKER_CHARS):
-                return next(
-                    c for c in CLIENTS.values() if c.own_prompts.match(text[:_MARKER_CHARS])
-                )
+            if _ANY_PROMPT.match(opening := text[:_MARKER_CHARS]):
+                return next(c for c in CLIENTS.values() if c.own_prompts.match(opening))
     return OTHER
 
 
