@@ -1,0 +1,217 @@
+"""What each release stored still opens whole, and what it offered is still there.
+
+Each numbered folder was written by that release, through write_fixtures.py. These tests see
+netlift only as its users do, and allow additions.
+"""
+
+import csv
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import psycopg
+import pytest
+from click.testing import CliRunner
+
+import netlift
+from netlift.cli import main
+from tests.releases import names
+from tests.support.proxy import Proxy
+from tests.support.upstream import Raw, Say
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/names.json"))
+AT_ENTRY = ("arm", "epoch", "started_at", "probability", "factor:prompt", "user")
+
+
+@pytest.fixture(params=RELEASES, ids=lambda folder: f"release-{folder.name}")
+def release(request, tmp_path, monkeypatch, upstream):
+    """Its folder. The test works beside a copy of its config, and spares loading the encoder."""
+    shutil.copy(request.param / "netlift.toml", tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", str(tmp_path / "no-encoder"))
+    monkeypatch.setenv("NETLIFT_UPSTREAMS__SCRIPTED__BASE_URL", upstream.url)
+    return request.param
+
+
+@pytest.fixture
+def sqlite_log(release, tmp_path):
+    (tmp_path / "netlift.db").write_bytes(stored(release, "sqlite.db"))
+
+
+@pytest.fixture
+def log(release, database_url, monkeypatch, request):
+    monkeypatch.setenv("NETLIFT_STORAGE__URL", database_url)
+    if database_url.startswith("sqlite"):
+        request.getfixturevalue("sqlite_log")
+    else:
+        with psycopg.connect(database_url) as connection:
+            connection.execute(stored(release, "postgresql.sql"))
+
+
+@pytest.fixture
+def served(release, tmp_path):
+    """A proxy to start on the release's config."""
+    return lambda: Proxy(tmp_path, (release / "netlift.toml").read_text())
+
+
+def stored(release, name):
+    return gzip.decompress((release / f"{name}.gz").read_bytes())
+
+
+def run(*arguments):
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def missing(release, kind, present):
+    promised = json.loads((release / "names.json").read_bytes())[kind]
+    assert promised
+    return sorted(set(promised) - set(present))
+
+
+def losses(old, new, path=""):
+    """Where `new` lacks or changes something of `old`. It may have more keys."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        for key, value in old.items():
+            if key in new:
+                yield from losses(value, new[key], f"{path}.{key}")
+            else:
+                yield f"{path}.{key} is gone"
+    elif isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
+        for index, pair in enumerate(zip(old, new, strict=True)):
+            yield from losses(*pair, f"{path}[{index}]")
+    elif old != new:
+        yield f"{path}: {old!r} became {new!r}"
+
+
+def facts(export):
+    """An export without what a later release may derive anew. An auditor's labels are facts."""
+    sessions, epochs = {}, []
+    for record in names.json_lines(export):
+        rows = record.pop("rows")
+        epochs += [json.loads(row["data"]) for row in rows.get("epochs", ())]
+        record["posted"] = rows.get("feedback", [])
+        record["audit"] = [row for row in rows.get("readings", ()) if "audit" in row["reader"]]
+        for turn in record["turns"]:
+            turn["extractor"] = "extractor" in turn
+        sessions[f"{record['id']}/{record['experiment']}"] = record
+    return {"count": len(sessions), "epochs": epochs, "sessions": sessions}
+
+
+def outcomes(text):
+    return {row["session_id"]: row for row in csv.DictReader(text.splitlines())}
+
+
+def assert_whole(release):
+    export = stored(release, "export.jsonl").decode()
+    assert list(losses(facts(export), facts(run("export")))) == []
+
+    old, new = outcomes(stored(release, "outcomes.csv").decode()), outcomes(run("outcomes"))
+    assert new.keys() == old.keys()
+    pruned = {r["id"] for r in names.json_lines(export) if not r["turns"][0]["request"]}
+    assert pruned and pruned < old.keys()
+    for session, row in old.items():
+        # The adjustment is there only while it helps.
+        assert row.keys() - {"composite:adjustment"} <= new[session].keys()
+        kept = [*AT_ENTRY, "turns", "feedback:tests_passed"]
+        if session in pruned:  # its text is gone, so only the stored signals can say this
+            kept += ["confirmation", "praise", "complaint", "correction", "category"]
+        assert {key: new[session][key] for key in kept} == {key: row[key] for key in kept}
+
+
+def test_the_log_opens_whole(release, log):
+    assert_whole(release)
+    old, new = json.loads(stored(release, "report.json")), run("report", "--format", "json")
+    counted = {key: old[key] for key in ("experiment", "sessions", "control", "epochs")}
+    counted["arms"] = [{k: arm[k] for k in ("name", "sessions", "state")} for arm in old["arms"]]
+    assert list(losses(counted, json.loads(new))) == []
+
+
+@pytest.mark.parametrize("name", ["export.jsonl.gz", "export.parquet"])
+def test_the_export_imports_whole(release, name, database_url, monkeypatch):
+    monkeypatch.setenv("NETLIFT_STORAGE__URL", database_url)
+    run("import", release / name)
+    assert_whole(release)
+
+
+def test_live_sessions_keep_their_arms_and_keys_their_powers(release, log, served, upstream):
+    live = json.loads(stored(release, "live.json"))
+    before = {r["id"]: r for r in names.json_lines(stored(release, "export.jsonl").decode())}
+    assert {before[request["session"]]["arm"] for request in live["requests"]} == {"a", "b", "c"}
+    with served() as proxy:
+        for request in live["requests"]:
+            reply = proxy.http.post(
+                request["path"], json=request["body"], headers=request["headers"]
+            )
+            session, seen = before[request["session"]], upstream.seen[-1]
+            assert reply.status_code == 200, reply.text
+            assert reply.headers["x-netlift-session"] == session["id"], request["found_by"]
+            assert seen.body["model"] == f"model-{session['arm']}"
+            careful = session["levels"].get("prompt") == "careful"
+            assert (b"Check each command" in seen.raw) == careful
+
+        def hello(key):
+            body = {"model": "coder", "messages": [{"role": "user", "content": "Hello"}]}
+            headers = {"x-netlift-key": live["keys"][key]}
+            return proxy.http.post("/v1/chat/completions", json=body, headers=headers)
+
+        assert hello("gone").status_code == 401
+        assert hello("opted_out").status_code == 200
+        pinned, drawn = (hello(key).headers["x-netlift-session"] for key in ("pinned", "ana"))
+    after = {record["id"]: record for record in names.json_lines(run("export"))}
+    assert after.keys() - before.keys() == {pinned, drawn}
+    assert (after[pinned]["arm"], after[pinned]["exclusion"]) == ("b", "pinned")
+    assert after[drawn]["enrolled"] and not after[drawn]["probabilities"].get("c")  # still paused
+    for session in (request["session"] for request in live["requests"]):
+        assert len(after[session]["turns"]) == len(before[session]["turns"]) + 1
+
+
+def test_every_config_key_is_still_read(release):
+    shutil.copy(release / "every_key.toml", "netlift.toml")
+    Path("netlift.db").write_bytes(stored(release, "sqlite.db"))
+    for user in ("ana", "bo", "pia"):  # leaves the judge nothing to read
+        run("forget", "--user", user)
+    report = netlift.report()
+    assert (report.method.planned_sessions, report.method.follow_up_hours) == (750, 36)
+    assert report.verdict.margin == 1.5
+    weights = {metric.key: metric.weight for metric in report.metrics}
+    assert weights["confirmation"] == pytest.approx(4 * weights["praise"])
+    assert weights["clean_tools"] == pytest.approx(2 * weights["request_success"]) != 0
+
+
+def test_commands_and_flags_are_still_there(release):
+    assert missing(release, "commands", names.commands()) == []
+
+
+def test_the_fields_of_reports_and_eval_sets_are_still_there(release, sqlite_log):
+    assert missing(release, "python", names.python_api(netlift.report())) == []
+    report = json.loads(run("report", "--format", "json"))
+    assert missing(release, "report", names.fields(report, depth=2)) == []
+    for arm in report["arms"]:
+        assert missing(release, "metric_keys", arm["metrics"]) == []
+    cases = names.json_lines(run("evalset"))
+    assert missing(release, "evalset", names.fields(cases, depth=1)) == []
+    with pytest.raises(netlift.NetliftError):
+        netlift.report(experiment="unknown")
+
+
+def test_routes_and_prometheus_metrics_are_still_there(release, sqlite_log, served, upstream):
+    live = json.loads(stored(release, "live.json"))
+    turns = ("/v1/chat/completions", "/v1/messages", "/v1/responses")
+    other = Raw(b'{"id": "conv_1", "output": [], "input_tokens": 3}')
+    upstream.script = lambda seen: Say("Done.") if seen.path in turns else other
+    call = {"id": "call_1", "type": "function", "function": {"name": "bash"}}
+    call["function"]["arguments"] = '{"command": "make"}'
+    messages = [
+        {"role": "user", "content": "Build it"},
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "call_1", "content": "Exit code: 1\nOutput:\nno rule"},
+    ]
+    with served() as proxy:
+        assert missing(release, "routes", names.routes(proxy.http, live["keys"]["ana"])) == []
+        headers = {"x-netlift-key": live["keys"]["ana"]}
+        proxy.http.post(turns[0], json={"model": "coder", "messages": messages}, headers=headers)
+        proxy.sessions()
+        assert missing(release, "prometheus", names.metrics(proxy.http.get("/metrics").text)) == []
