@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from proxy.config import Price
-from proxy.turn import Json, Usage
+from proxy.protocols.turn import Json, Usage
 
 _INPUT = "input_cost_per_token"
 _OUTPUT = "output_cost_per_token"

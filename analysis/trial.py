@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from proxy.epochs import Epoch
+from proxy.store.epochs import Epoch
 
 
 class HumanSignals(Struct, gc=False, omit_defaults=True):

@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from analysis.importing.importer import Importer
-from analysis.importing.recorder import FileRecorder
+from analysis.history.importing.importer import Importer
+from analysis.history.importing.recorder import FileRecorder
 from proxy.config import Config
 from proxy.masking import Masker
 from proxy.store.log import Log

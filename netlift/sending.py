@@ -6,12 +6,12 @@ from contextlib import asynccontextmanager
 
 import aiohttp
 
-from analysis.replay.asking import Response, Send
+from analysis.screening.replay.asking import Response, Send
 from proxy.config import Arm, Config
 from proxy.protocols import PROTOCOLS, wire
-from proxy.server.upstream import Upstreams
-from proxy.shaping import shape
-from proxy.turn import Json
+from proxy.protocols.turn import Json
+from proxy.upstream.connections import Upstreams
+from proxy.upstream.shaping import shape
 
 
 @asynccontextmanager

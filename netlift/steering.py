@@ -6,7 +6,7 @@ import click
 
 from analysis.monitor.controls import change_arm, describe_epoch
 from proxy.config import Config
-from proxy.epochs import Epoch
+from proxy.store.epochs import Epoch
 from proxy.store.log import Log
 
 reason_option = click.option("--reason", metavar="TEXT", help="Why; it is kept with the epoch.")

@@ -6,9 +6,9 @@ import aiohttp
 
 from proxy.config import Upstream
 from proxy.protocols import wire
+from proxy.protocols.turn import Json, Usage
 from proxy.translate.exchange import Call, Dropped
 from proxy.translate.upstreams import direct, provider
-from proxy.turn import Json, Usage
 
 _CONNECT_SECONDS = 10
 

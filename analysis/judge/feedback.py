@@ -11,7 +11,7 @@ from analysis.language.denoise import edges, typed_text
 from analysis.language.reading import DEFINITIONS, LABELS, NEGATIVE, Reading, Utterance, silence
 from proxy.config import Experiment, Upstream
 from proxy.config.judge import Judge
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 _MESSAGE_EDGE_CHARACTERS = 1_500
 _REPLY_CHARACTERS = 600

@@ -17,8 +17,8 @@ from proxy.config import Upstream
 from proxy.config.judge import Judge
 from proxy.errors import NetliftError, RequestError
 from proxy.protocols import wire
+from proxy.protocols.turn import Json, Usage
 from proxy.translate.exchange import UpstreamError
-from proxy.turn import Json, Usage
 
 if TYPE_CHECKING:
     from analysis.judge.call import Completion

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import msgspec
 
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 Answer = TypeVar("Answer", bound=msgspec.Struct)
 

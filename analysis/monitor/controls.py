@@ -5,8 +5,8 @@ from collections.abc import Callable
 from msgspec import structs
 
 from analysis.render import printable
-from proxy.epochs import Epoch, Overrides, overridden_epoch
 from proxy.errors import NetliftError
+from proxy.store.epochs import Epoch, Overrides, overridden_epoch
 from proxy.store.log import Log
 
 

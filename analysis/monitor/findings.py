@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
-from proxy.epochs import Epoch
+from proxy.store.epochs import Epoch
 
 Guardrail = Literal["failing", "worse", "spending_cap"]
 Kind = Guardrail | Literal["paused", "recovered", "ahead", "drift", "served_model", "unpriced"]

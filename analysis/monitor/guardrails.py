@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec import structs
 
 from analysis.monitor.findings import Alert, Findings, pause_reason, paused_by
-from proxy.epochs import Epoch, overridden_epoch
+from proxy.store.epochs import Epoch, overridden_epoch
 
 
 def decide(latest: Epoch, findings: Findings, *, may_pause: bool) -> tuple[Epoch, list[Alert]]:

@@ -18,7 +18,7 @@ from analysis.render import printable
 from analysis.report.study import Scope, Study
 from analysis.signals import load_trial
 from proxy.config import Config
-from proxy.epochs import Epoch
+from proxy.store.epochs import Epoch
 from proxy.store.log import Log
 
 logger = logging.getLogger(__name__)

@@ -9,10 +9,10 @@ from analysis.cost import turn_cost
 from analysis.monitor.findings import Alert, Breach, Findings
 from proxy.config import Config
 from proxy.errors import NetliftError
+from proxy.protocols.turn import Usage
 from proxy.store.log import Log
 from proxy.store.records import first_turn_id_at
 from proxy.store.schema import TABLES
-from proxy.turn import Usage
 
 MOST_UNPRICED = 0.1  # of an arm's replies, before its cap is called unreliable
 _WRITE_BEHIND = 3600  # seconds that a finished turn may wait for the log

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from analysis.signals.commands.script import Script, split_heredocs
 from proxy.protocols import wire
-from proxy.turn import Json, ToolCall
+from proxy.protocols.turn import Json, ToolCall
 
 _PATH_KEYS = ("file_path", "filePath", "path", "target_file", "filename")
 _OLD_KEYS = ("old_string", "oldString", "old_str", "oldText", "old_text")

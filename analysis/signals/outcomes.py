@@ -16,11 +16,11 @@ from analysis.signals.readers import Readers
 from analysis.signals.requests import tariffs
 from analysis.signals.scope import Scope, follow_up_seconds
 from analysis.trial import SessionOutcome
-from proxy import extraction
 from proxy.config import Config
+from proxy.recording import extraction
+from proxy.recording.rederive import rederive
 from proxy.store.log import LogUnavailable
 from proxy.store.reader import Session, read_sessions
-from proxy.store.rederive import rederive
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.

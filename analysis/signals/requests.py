@@ -10,7 +10,7 @@ from analysis.cost import turn_cost
 from analysis.signals.scope import Scope
 from analysis.trial import SessionOutcome
 from proxy.config import Arm, Config, Price
-from proxy.epochs import Epoch
+from proxy.store.epochs import Epoch
 from proxy.store.records import Turn
 
 

@@ -6,8 +6,8 @@ from collections.abc import Container, Sequence
 from msgspec import Struct
 
 from analysis.trial import SessionOutcome
+from proxy.protocols.turn import Action, ToolResult
 from proxy.store.reader import LoggedTurn
-from proxy.turn import Action, ToolResult
 
 # So that one runaway loop cannot dominate.
 MOST_COMMANDS = 200

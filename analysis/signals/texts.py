@@ -4,9 +4,9 @@ from functools import cached_property
 
 from analysis.signals.steps import Step
 from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Message, ToolCall
 from proxy.store.log import Log
 from proxy.store.reader import Bodies, Session, read_bodies
-from proxy.turn import Message, ToolCall
 
 
 class Texts:

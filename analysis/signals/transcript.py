@@ -17,9 +17,9 @@ from analysis.signals.tasks import Signal
 from analysis.signals.texts import Texts
 from proxy.config import Config
 from proxy.errors import NetliftError
+from proxy.protocols.turn import Kind, ToolOutcome
 from proxy.store.log import Log
 from proxy.store.reader import LoggedTurn, Session, read_sessions
-from proxy.turn import Kind, ToolOutcome
 
 _SESSIONS_AT_ONCE = 20
 

@@ -11,8 +11,8 @@ from netlift.check.windows import judge_window, served_window
 from proxy.config import Api, Arm, Config, Experiment, Upstream
 from proxy.errors import NetliftError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.server.upstream import Upstreams
-from proxy.shaping import shape
+from proxy.upstream.connections import Upstreams
+from proxy.upstream.shaping import shape
 
 _CLIENT_APIS: dict[str, Api] = {
     "codex": "responses",

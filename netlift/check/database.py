@@ -5,8 +5,8 @@ from pathlib import Path
 
 from netlift.check.finding import Finding
 from proxy.config import Config
-from proxy.epochs import configured_epoch
 from proxy.errors import NetliftError
+from proxy.store.epochs import configured_epoch
 from proxy.store.log import Log, sqlite_path
 
 

@@ -3,8 +3,8 @@
 from netlift.check.finding import Finding
 from proxy.config import Api, Arm, Upstream
 from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols.turn import Json, Reply
 from proxy.translate.failures import read_error
-from proxy.turn import Json, Reply
 
 _TOOL = "report_status"
 _SCHEMA = {"type": "object", "properties": {"status": {"type": "string"}}, "required": ["status"]}

@@ -10,7 +10,7 @@ from netlift.check.probe import client_headers
 from proxy.clients import CLIENTS, expected_context_window
 from proxy.config import Arm, Experiment, Upstream
 from proxy.protocols.wire import as_integer, as_object, as_objects, decode_object
-from proxy.server.upstream import Upstreams
+from proxy.upstream.connections import Upstreams
 
 # As vLLM, OpenRouter, Groq, Mistral and Anthropic name it.
 _FIELDS = (

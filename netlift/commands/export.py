@@ -2,12 +2,12 @@ from pathlib import Path
 
 import click
 
-from analysis.export import export_records, write_jsonl
+from analysis.history.export import export_records, write_jsonl
 from netlift.options import config_option, output_option
 from netlift.output import choose_format, open_output
 from proxy.config import load_config
+from proxy.recording.rederive import rederive
 from proxy.store.log import Log
-from proxy.store.rederive import rederive
 
 _FORMATS = ("jsonl", "parquet")
 
@@ -28,7 +28,7 @@ def command(config_path: Path, format_name: str | None, output: Path | None) -> 
     with Log(config.storage.url) as log, open_output(output, private=True) as file:
         rederive(log, config)
         if parquet:
-            from analysis.export.parquet import write_parquet
+            from analysis.history.export.parquet import write_parquet
 
             write_parquet(export_records(log), file)
         else:

@@ -3,10 +3,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from analysis.importing.importer import Importer
-from analysis.importing.profile import Profile, read_profile
-from analysis.importing.recorder import FileRecorder
-from analysis.importing.tally import Tally
+from analysis.history.importing.importer import Importer
+from analysis.history.importing.profile import Profile, read_profile
+from analysis.history.importing.recorder import FileRecorder
+from analysis.history.importing.tally import Tally
 from analysis.inference import MIN_SESSIONS
 from analysis.render.escaping import printable
 from analysis.render.wording import counted

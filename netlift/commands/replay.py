@@ -5,12 +5,12 @@ import click
 import msgspec
 
 from analysis.render.escaping import printable
-from analysis.replay.asking import Asker, Target
-from analysis.replay.cases import read_cases
-from analysis.replay.judging import configured_judge
-from analysis.replay.runs import Run, usual_run
-from analysis.replay.screen import Screen
-from analysis.replay.text import as_text
+from analysis.screening.replay.asking import Asker, Target
+from analysis.screening.replay.cases import read_cases
+from analysis.screening.replay.judging import configured_judge
+from analysis.screening.replay.runs import Run, usual_run
+from analysis.screening.replay.screen import Screen
+from analysis.screening.replay.text import as_text
 from netlift.experiments import choose_experiment
 from netlift.masking import config_masker
 from netlift.options import config_option, experiment_option, table_or_json_option

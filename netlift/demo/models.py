@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from netlift.demo.dice import Dice
 from netlift.demo.phrases import CATEGORIES
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 RIGHT_ANSWER = "(simulated) Here is the finished work."
 WRONG_ANSWER = "(simulated) Here is an attempt with a mistake in it."

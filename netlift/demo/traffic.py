@@ -14,7 +14,7 @@ from netlift.demo.dice import Dice
 from netlift.demo.models import MODELS
 from netlift.demo.users import TOOLS, Experience, Visit, converse
 from proxy.errors import NetliftError
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 MODEL_ALIAS = "assistant"  # what the users ask for
 AT_ONCE = 24  # sessions

@@ -10,7 +10,7 @@ from netlift.demo import phrases
 from netlift.demo.dice import Dice
 from netlift.demo.models import BAD_FLAG, RIGHT_ANSWER, SUCCESS
 from netlift.demo.phrases import CATEGORIES, Category
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 USERS = 30
 MOST_FOLLOW_UPS = 2

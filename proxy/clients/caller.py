@@ -10,7 +10,7 @@ from proxy.clients.client import Client, Headers, starts
 from proxy.clients.known import CLIENTS, OTHER
 from proxy.clients.known.codex import turn_metadata
 from proxy.protocols import wire
-from proxy.turn import Kind, Message, Request
+from proxy.protocols.turn import Kind, Message, Request
 
 _PARENT_HEADERS = (
     "x-opencode-parent-session-id",

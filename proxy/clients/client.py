@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from proxy.clients.settings import Connection, Setting
-from proxy.turn import Kind, Request, ToolOutcome
+from proxy.protocols.turn import Kind, Request, ToolOutcome
 
 Headers = Mapping[str, str]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from proxy.clients.client import Client
 from proxy.clients.known import known_client
-from proxy.turn import Message
+from proxy.protocols.turn import Message
 
 # Blocks that clients put in user messages. Any client may borrow them, so all are stripped.
 _TAGS = (

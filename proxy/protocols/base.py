@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 
 from proxy.config import Api
 from proxy.protocols import sse, wire
-from proxy.turn import Json, Reply, Request, Usage
+from proxy.protocols.turn import Json, Reply, Request, Usage
 
 
 class Assembler(ABC):

@@ -4,6 +4,7 @@ import re
 
 from proxy.protocols import sse
 from proxy.protocols.base import Assembler, Protocol, append_text, joined, openai_usage, overlay
+from proxy.protocols.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
 from proxy.protocols.wire import (
     as_arguments,
     as_integer,
@@ -13,7 +14,6 @@ from proxy.protocols.wire import (
     error_text,
     text_parts,
 )
-from proxy.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
 
 _SYSTEM_ROLES = ("system", "developer")
 

@@ -4,6 +4,17 @@ import re
 
 from proxy.protocols import sse
 from proxy.protocols.base import Assembler, Protocol, append_text, joined, overlay
+from proxy.protocols.turn import (
+    Json,
+    Message,
+    Reply,
+    Request,
+    Role,
+    Tool,
+    ToolCall,
+    ToolOutput,
+    Usage,
+)
 from proxy.protocols.wire import (
     as_arguments,
     as_integer,
@@ -14,7 +25,6 @@ from proxy.protocols.wire import (
     error_text,
     text_parts,
 )
-from proxy.turn import Json, Message, Reply, Request, Role, Tool, ToolCall, ToolOutput, Usage
 
 _ERROR_TYPES = {
     401: "authentication_error",

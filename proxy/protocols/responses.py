@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from proxy.protocols import sse
 from proxy.protocols.base import Assembler, Protocol, append_text, joined, openai_usage
+from proxy.protocols.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
 from proxy.protocols.wire import (
     as_arguments,
     as_integer,
@@ -14,7 +15,6 @@ from proxy.protocols.wire import (
     error_text,
     text_parts,
 )
-from proxy.turn import Json, Message, Reply, Request, Tool, ToolCall, ToolOutput
 
 # Built-in tools that the client runs, and the field that holds their arguments.
 _BUILT_IN_CALLS = {

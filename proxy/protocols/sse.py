@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import msgspec
 
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 # Two line ends in a row. A CRLF is one line end, so it must not match as CR then LF.
 _BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")

@@ -7,11 +7,12 @@ from typing import Any
 import msgspec
 
 from proxy.errors import RequestError
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 MAX_DEPTH = 200
 
 encode = msgspec.json.Encoder().encode
+canonical_json = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _SURROGATE = re.compile("[\ud800-\udfff]")

@@ -8,18 +8,18 @@ import aiohttp
 from aiohttp import web
 from msgspec import Struct
 
-from proxy import lineage
+from proxy.assignment.routing import Route
 from proxy.protocols import PROTOCOLS, wire
-from proxy.routing import Route
-from proxy.server import relay
-from proxy.server.deadline import Deadline
+from proxy.protocols.turn import Json, Message, Reply, Request, Usage
+from proxy.recording.recorder import Exchange
 from proxy.server.gateway import Gateway
-from proxy.server.relay import ClientGone, StreamRelay, UpstreamFailure
-from proxy.server.sessions import Place, owned_key, state_key
-from proxy.shaping import Shaped, shape
-from proxy.store.recorder import Exchange
+from proxy.sessions import lineage
+from proxy.sessions.matching import Place, owned_key, state_key
 from proxy.store.records import Link, Turn
-from proxy.turn import Json, Message, Reply, Request, Usage
+from proxy.upstream import relay
+from proxy.upstream.deadline import Deadline
+from proxy.upstream.relay import ClientGone, StreamRelay, UpstreamFailure
+from proxy.upstream.shaping import Shaped, shape
 
 # A fallback could do better than these. Any other refusal is about the request itself.
 _OUTAGE_STATUSES = frozenset({401, 402, 403, 404, 408, 429})
@@ -225,7 +225,7 @@ class Attempt:
                 links[owned_key(state_id)] = Link(owned_key(state_id), turn.id, turn.session_id)
         if fresh := [link for key, link in links.items() if key not in self._linked] + extra:
             self._linked.update(links)
-            await self._gateway.directory.link(fresh)
+            await self._gateway.index.link(fresh)
 
     def _elapsed_ms(self, moment: float) -> float:
         return round((moment - self._started) * 1000, 3)

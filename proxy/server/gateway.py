@@ -7,18 +7,18 @@ from functools import partial
 from pathlib import Path
 
 from proxy.config import Config, load_config
-from proxy.epochs import Epoch, configured_epoch
 from proxy.errors import NetliftError
 from proxy.masking import Masker
+from proxy.recording.recorder import Recorder
+from proxy.recording.writer import Writer
 from proxy.server.metrics import Metrics
-from proxy.server.sessions import Sessions
-from proxy.server.upstream import Upstreams
-from proxy.store.directory import Directory, Unavailable
+from proxy.sessions.index import SessionIndex, Unavailable
+from proxy.sessions.matching import Sessions
 from proxy.store.drivers import Driver
+from proxy.store.epochs import Epoch, configured_epoch
 from proxy.store.log import Log
-from proxy.store.recorder import Recorder
 from proxy.store.records import ClientKey
-from proxy.store.writer import Writer
+from proxy.upstream.connections import Upstreams
 
 logger = logging.getLogger(__name__)
 
@@ -66,8 +66,8 @@ class Gateway:
         self.metrics = Metrics()
         self.upstreams = Upstreams(config.server)
         self.writer = Writer(Recorder(log, Masker(guess=False)), self.metrics.observe)
-        self.directory = Directory(driver, self.writer)
-        self.sessions = Sessions(self.directory)
+        self.index = SessionIndex(driver, self.writer)
+        self.sessions = Sessions(self.index)
         self.config_problem: str | None = None
         self._path = path
         self._log = log
@@ -79,13 +79,13 @@ class Gateway:
 
     @property
     def log_problem(self) -> str | None:
-        return self.directory.problem or self.writer.problem or self._log_moved
+        return self.index.problem or self.writer.problem or self._log_moved
 
     async def refresh(self) -> None:
         """Take up what other processes have changed: epochs and keys."""
         with suppress(Unavailable):
-            self.epochs |= await self.directory.latest_epochs()
-            self.keys = await self.directory.client_keys()
+            self.epochs |= await self.index.latest_epochs()
+            self.keys = await self.index.client_keys()
 
     def request_reload(self) -> None:
         self._reload_wanted.set()
@@ -124,7 +124,7 @@ class Gateway:
                 self._reload_wanted.clear()
                 await self._reload()
             with suppress(Unavailable):
-                await self.directory.check()
+                await self.index.check()
             await self.refresh()
             self._check_log_file()
             self.publish_health()

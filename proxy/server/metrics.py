@@ -7,7 +7,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from proxy.extraction import Extract
+from proxy.recording.extraction import Extract
 from proxy.store.records import Assignment, Turn
 
 _BY_ARM = ("experiment", "arm")

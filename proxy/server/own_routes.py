@@ -7,13 +7,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from proxy.errors import RequestError
 from proxy.protocols import wire
+from proxy.protocols.turn import Json
 from proxy.server.access import Visitor
 from proxy.server.bodies import json_response, read_body
 from proxy.server.gateway import Gateway
-from proxy.server.sessions import name_key, state_key
 from proxy.server.side_routes import pass_through
-from proxy.store.directory import Unavailable
-from proxy.turn import Json
+from proxy.sessions.index import Unavailable
+from proxy.sessions.matching import name_key, state_key
 
 _FEEDBACK_NAME = re.compile(r"\w[\w .-]{0,63}")
 
@@ -72,14 +72,14 @@ async def feedback(gateway: Gateway, http: web.Request, visitor: Visitor) -> web
     if not (isinstance(value, int | float) and 0 <= value <= 1):
         raise _invalid('"value" must be true, false, or a number from 0 to 1 where 1 is best')
     keys = [name_key(visitor.user, session), state_key(visitor.user, session)]
-    known = await gateway.directory.look_up(keys)
+    known = await gateway.index.look_up(keys)
     link = max((link for links in known.links.values() for link in links), default=None)
     try:
-        if link is None and gateway.directory.problem:
+        if link is None and gateway.index.problem:
             raise Unavailable
         if link is None:
             raise RequestError(404, "session_not_found", "No session of yours has this id")
-        await gateway.directory.add_feedback(link.session_id, name, float(value))
+        await gateway.index.add_feedback(link.session_id, name, float(value))
     except Unavailable:
         raise RequestError(503, "log_unavailable", "The log is down; send this again") from None
     return json_response({"session": link.session_id, "name": name, "value": float(value)})

@@ -109,8 +109,8 @@ async def _serve(
             stop.set()
         watcher = asyncio.create_task(gateway.watch())
         try:
-            gateway.epochs = await gateway.directory.latest_epochs()
-            gateway.keys = await gateway.directory.client_keys()
+            gateway.epochs = await gateway.index.latest_epochs()
+            gateway.keys = await gateway.index.client_keys()
             await gateway.catch_up()
             if config.server.preload_translator:
                 await gateway.upstreams.translator.start()

@@ -7,21 +7,21 @@ import aiohttp
 from aiohttp import web
 from msgspec import structs
 
-from proxy import routing
+from proxy.assignment import routing
 from proxy.config import Api
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.server import relay
+from proxy.protocols.turn import Json, Usage
 from proxy.server.access import Visitor
 from proxy.server.bodies import read_body
-from proxy.server.deadline import Deadline
 from proxy.server.gateway import Gateway
-from proxy.server.relay import ClientGone, StreamRelay, UpstreamFailure
-from proxy.server.sessions import new_session_id, owned_key, state_key
 from proxy.server.turns import plan
-from proxy.shaping import shape
+from proxy.sessions.matching import new_session_id, owned_key, state_key
 from proxy.store.records import Link, new_turn_id
-from proxy.turn import Json, Usage
+from proxy.upstream import relay
+from proxy.upstream.deadline import Deadline
+from proxy.upstream.relay import ClientGone, StreamRelay, UpstreamFailure
+from proxy.upstream.shaping import shape
 
 _LATE_USAGE = f"""
     UPDATE turns SET {", ".join(f"{name} = ?" for name in Usage.__struct_fields__)}
@@ -42,7 +42,7 @@ async def count_tokens(
 
 async def stored_state(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
     """A response or a conversation, from the upstream that holds it."""
-    known = await gateway.directory.look_up([state_key(visitor.user, http.match_info["id"])])
+    known = await gateway.index.look_up([state_key(visitor.user, http.match_info["id"])])
     link = max((link for links in known.links.values() for link in links), default=None)
     body = await read_body(http, gateway.config.server)
     if link is None or link.upstream not in gateway.config.upstreams:
@@ -65,7 +65,9 @@ async def create_conversation(
 ) -> web.StreamResponse:
     """No model is named yet, so it goes where a control arm could continue it."""
     config = gateway.config
-    controls = [routing.upstream_of(e := gateway.epochs[n], e.refuge) for n in config.experiments]
+    controls = [
+        routing.upstream_of(e := gateway.epochs[n], e.default_arm) for n in config.experiments
+    ]
     able = (
         name
         for name in (*controls, config.server.default_upstream)
@@ -78,7 +80,7 @@ async def create_conversation(
     if conversation := wire.as_text(_json_body(response).get("id")):
         keys = (state_key(visitor.user, conversation), owned_key(conversation))
         place = (new_turn_id(), new_session_id(), upstream)
-        await gateway.directory.link([Link(key, *place) for key in keys])
+        await gateway.index.link([Link(key, *place) for key in keys])
     return response
 
 

@@ -6,20 +6,20 @@ import time
 from aiohttp import web
 from msgspec import structs
 
-from proxy import clients, routing
+from proxy import clients
+from proxy.assignment import enrolment, routing
+from proxy.assignment.enrolment import Entry
+from proxy.assignment.routing import Route
 from proxy.config import Api
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.routing import Route
-from proxy.server import enrolment
+from proxy.protocols.turn import Request
 from proxy.server.access import MAX_NAME_CHARS, Visitor
 from proxy.server.attempt import Attempt, Call
 from proxy.server.bodies import read_body
-from proxy.server.enrolment import Entry
 from proxy.server.gateway import Gateway
-from proxy.server.sessions import name_key
+from proxy.sessions.matching import name_key
 from proxy.store.records import Assignment, Link, Turn, new_turn_id
-from proxy.turn import Request
 
 _LARGE_BODY_BYTES = 1 << 20
 
@@ -90,7 +90,7 @@ async def plan(
         place.names.append(name_key(visitor.user, place.session_id))
     elif place.names and not visitor.opt_out:
         # A side request under the new name may arrive while this reply is still streaming.
-        await gateway.directory.link([Link(key, turn.id, place.session_id) for key in place.names])
+        await gateway.index.link([Link(key, turn.id, place.session_id) for key in place.names])
         place.names = []
     if experiment:
         entry = Entry(experiment, visitor, caller, request, place, started_at)

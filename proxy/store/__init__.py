@@ -1,5 +1,1 @@
-"""The log.
-
-The request path waits only for `directory`: assignments, and the links that find a session again.
-Turns go through `writer`, behind the reply. Everything else opens a `Log` and reads it.
-"""
+"""The log: its tables, and how it is opened, read and erased."""

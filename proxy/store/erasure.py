@@ -12,11 +12,10 @@ from collections.abc import Collection, Iterable, Sequence
 import zstandard
 from sqlalchemy import Connection, delete, select, update
 
-from proxy.lineage import link_key
 from proxy.store import packing
 from proxy.store.log import execute_many
 from proxy.store.reader import parents_first
-from proxy.store.records import Turn
+from proxy.store.records import Turn, link_key
 from proxy.store.schema import TABLES
 
 _TEXT_LOCK = 0x6E6C7478

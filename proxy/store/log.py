@@ -12,8 +12,8 @@ import msgspec
 from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
-from proxy.epochs import Epoch
 from proxy.errors import NetliftError
+from proxy.store.epochs import Epoch
 from proxy.store.schema import METADATA, TABLES
 
 REVISIONS = ("netlift_1",)

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.protocols import wire
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 Item = TypeVar("Item", bound=Hashable)
 Run = tuple[int, int]  # start and length in the parent's list

@@ -11,11 +11,11 @@ from sqlalchemy import Connection, func, select, union_all
 
 from proxy.errors import NetliftError
 from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols.turn import Action, Json, Message, ToolResult
 from proxy.store import packing
 from proxy.store.log import Log
 from proxy.store.records import Assignment, Turn
 from proxy.store.schema import TABLES
-from proxy.turn import Action, Json, Message, ToolResult
 
 _SESSIONS_AT_ONCE = 100
 _HASHES_AT_ONCE = 500

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.config import Api
-from proxy.turn import Ending, Kind, Usage
+from proxy.protocols.turn import Ending, Kind, Usage
 
 # Why a session is not a unit of its experiment.
 Exclusion = Literal[
@@ -129,3 +129,9 @@ class Turn(Struct, gc=False):
     def set_usage(self, usage: Usage) -> None:
         for name in Usage.__struct_fields__:
             setattr(self, name, getattr(usage, name))
+
+
+def link_key(user: str | None, *parts: str) -> bytes:
+    """Keys include the user, so that nobody's request can find another's session."""
+    text = "\0".join((user or "", *parts))
+    return hashlib.sha256(text.encode(errors="replace")).digest()[:16]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from proxy.protocols import wire
+from proxy.protocols.turn import Action, Json, Message, Tool, ToolCall
 from proxy.tools import plain, schema, scripts, shell
 from proxy.tools.names import purpose
-from proxy.turn import Action, Json, Message, Tool, ToolCall
 
 _COMMAND_KEYS = ("command", "cmd", "commands", "script", "command_line", "CommandLine", "argv")
 # Built-in tools that are declared under one name and called under another.

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from proxy.protocols import wire
-from proxy.turn import ToolOutcome, ToolOutput
+from proxy.protocols.turn import ToolOutcome, ToolOutput
 
 EDGE = 2000  # characters read at each end of a result
 _MAX_JSON = 1_000_000

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from html import unescape
 from zlib import crc32
 
+from proxy.protocols.turn import Action, ToolOutput
 from proxy.tools import formats
 from proxy.tools.formats import Reading
-from proxy.turn import Action, ToolOutput
 
 TOOL = "text_command"
 

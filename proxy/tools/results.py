@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from proxy.clients import Client, known_client
+from proxy.protocols.turn import Action, Message, ToolOutcome, ToolOutput, ToolResult
 from proxy.tools import formats, plain, scripts, shell
 from proxy.tools.formats import EDGE, Reading
 from proxy.tools.names import Purpose, purpose
-from proxy.turn import Action, Message, ToolOutcome, ToolOutput, ToolResult
 
 Patterns = Sequence[re.Pattern[str]]
 

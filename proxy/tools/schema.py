@@ -6,7 +6,7 @@ from functools import lru_cache, partial
 from typing import Any
 
 from proxy.protocols import wire
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 # The schema is the client's, and one slow check would hold up every other session's log.
 _MAX_STEPS = 5_000

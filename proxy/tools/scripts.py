@@ -2,8 +2,8 @@
 
 import re
 
+from proxy.protocols.turn import ToolCall, ToolOutcome
 from proxy.tools.formats import Reading
-from proxy.turn import ToolCall, ToolOutcome
 
 _MAX_CHARS = 200_000
 _MAX_COMMANDS = 50

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from proxy.config import Upstream
 from proxy.errors import RequestError
-from proxy.turn import Json, Usage
+from proxy.protocols.turn import Json, Usage
 
 _MOST_NAMES = 40
 

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_arguments, as_object, as_objects, decode_object
 from proxy.translate.exchange import Dropped
-from proxy.turn import Json
 
 
 def mended(messages: list[Json], dropped: Dropped) -> list[Json]:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from proxy.config import Api
-from proxy.turn import Json
+from proxy.protocols.turn import Json
 
 DROPPED_HEADER = "x-netlift-dropped"
 USAGE_HEADER = "x-netlift-usage"

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import (
     as_arguments,
     as_integer,
@@ -21,7 +22,6 @@ from proxy.protocols.wire import (
     text_parts,
 )
 from proxy.translate.exchange import Summary
-from proxy.turn import Json
 
 Events = Iterator[Json]
 

@@ -13,6 +13,7 @@ from aiohttp import web
 from proxy.config import Upstream
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, sse, wire
+from proxy.protocols.turn import Json
 from proxy.translate import failures
 from proxy.translate.clients import CLIENTS
 from proxy.translate.exchange import Answer, Call, Dropped, UpstreamError
@@ -20,7 +21,6 @@ from proxy.translate.history import mended
 from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Job, Setup
 from proxy.translate.pieces import Sequencer, Writer
 from proxy.translate.upstreams import direct, provider
-from proxy.turn import Json
 
 _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
 _SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")

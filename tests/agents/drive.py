@@ -17,7 +17,7 @@ import sys
 from pathlib import Path
 
 from proxy.clients.settings import SHELL
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.proxy import Proxy, two_arms
 from tests.support.upstream import Say, Upstream, unique
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.agents.notation import summary
 from tests.support.proxy import Proxy, two_arms
 from tests.support.upstream import Say, Upstream

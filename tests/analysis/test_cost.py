@@ -7,7 +7,7 @@ from analysis import cost
 from analysis.cost import context_window, turn_cost
 from proxy.config import Price
 from proxy.protocols import PROTOCOLS
-from proxy.turn import Usage
+from proxy.protocols.turn import Usage
 
 TABLE = {
     "big": {

@@ -7,7 +7,7 @@ import anthropic
 from click.testing import CliRunner
 
 from netlift.cli import main
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.proxy import Proxy
 from tests.support.upstream import Raw, Say, unique
 

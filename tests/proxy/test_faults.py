@@ -15,7 +15,7 @@ import openai
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.turn import Usage
+from proxy.protocols.turn import Usage
 from tests.support.pairs import (
     APIS,
     KEY,

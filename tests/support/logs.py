@@ -8,8 +8,8 @@ from sqlalchemy import select
 
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS
+from proxy.recording.recorder import Exchange, Recorder
 from proxy.store.reader import read_bodies, read_sessions
-from proxy.store.recorder import Exchange, Recorder
 from proxy.store.records import Turn, new_turn_id
 from proxy.store.schema import TABLES
 from tests.support.upstream import Say, spoken, unique

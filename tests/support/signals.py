@@ -7,7 +7,7 @@ from analysis.language.pretrained import EncoderUnavailable
 from analysis.language.reading import LABELS, TOPICS, Reading, TaskProfile
 from analysis.signals import load_trial
 from proxy.config import load_config
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.proxy import Chat, eventually
 from tests.support.upstream import Say, bash, unique
 

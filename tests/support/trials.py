@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from analysis.trial import HumanSignals, SessionOutcome, Trial
 from proxy.config import Experiment
-from proxy.epochs import Allocation, Epoch, Overrides
+from proxy.store.epochs import Allocation, Epoch, Overrides
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 DAY = 86400

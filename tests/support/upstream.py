@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from proxy.protocols import PROTOCOLS, wire
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 
 RESET = object()  # in `Raw.pieces`: drop the connection here
 USAGE = {"input_tokens": 9, "output_tokens": 1, "total_tokens": 10}

@@ -2,7 +2,7 @@
 
 from proxy.clients.client import Client, Headers, starts
 from proxy.clients.settings import Connection, Setting, exports
-from proxy.turn import Kind, Request
+from proxy.protocols.turn import Kind, Request
 
 _CLASSES: dict[str, Kind] = {
     "main": "main",

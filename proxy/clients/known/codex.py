@@ -3,7 +3,7 @@
 from proxy.clients.client import Client, Headers, starts
 from proxy.clients.settings import Connection, Setting, toml_lines
 from proxy.protocols import wire
-from proxy.turn import Json, Kind, Request
+from proxy.protocols.turn import Json, Kind, Request
 
 _CHORES = {"thread_title", "guardian", "memory", "memory_consolidation", "prewarm"}
 

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import proxy.translate.offline  # noqa: F401
 from proxy.config import Api, Upstream
+from proxy.protocols.turn import Json
 from proxy.translate.clients import chat, messages, responses
 from proxy.translate.exchange import Dropped
 from proxy.translate.pieces import Writer
-from proxy.turn import Json
 
 CLIENTS: dict[Api, Callable[[Json, Upstream, Dropped], tuple[Json, Writer]]] = {
     "chat": chat.accept,

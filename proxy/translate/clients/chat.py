@@ -3,10 +3,10 @@
 import time
 
 from proxy.config import Upstream
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_objects
 from proxy.translate.exchange import Dropped, Summary, refusal
 from proxy.translate.pieces import Events, Piece, Writer, new_id
-from proxy.turn import Json
 
 # These ask for parts of a reply that are not translated.
 _NOT_CARRIED = ("logprobs", "top_logprobs", "audio", "modalities", "web_search_options")

@@ -6,12 +6,12 @@ from typing import Any, cast
 from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
 
 from proxy.config import Upstream
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
 from proxy.translate.clients.chat import without_idle_tool_options
 from proxy.translate.exchange import Dropped, Summary
 from proxy.translate.job import USAGE_UNKNOWN
 from proxy.translate.pieces import Events, Piece, Writer, new_id
-from proxy.turn import Json
 
 _TRANSLATED = {
     *("model", "messages", "system", "tools", "tool_choice", "stop_sequences"),

@@ -12,12 +12,12 @@ from litellm.responses.litellm_completion_transformation.transformation import (
 )
 
 from proxy.config import Upstream
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
 from proxy.translate.clients.chat import openai_tier, openai_usage, without_idle_tool_options
 from proxy.translate.clients.toolbox import Toolbox, as_function_item, flat_name
 from proxy.translate.exchange import Dropped, Summary, refusal
 from proxy.translate.pieces import Events, Piece, Writer, new_id
-from proxy.turn import Json
 
 _NEEDS_STATE = ("previous_response_id", "conversation", "prompt", "background")
 _STATEFUL_ITEMS = ("item_reference", "compaction", "compaction_summary", "compaction_trigger")

@@ -7,9 +7,9 @@ from litellm.responses.litellm_completion_transformation.custom_tools import (
     convert_custom_tool_to_function_tool,
 )
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_arguments, as_object, as_objects, as_text, decode_object
 from proxy.translate.exchange import Dropped
-from proxy.turn import Json
 
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 _STRING, _INTEGER = {"type": "string"}, {"type": "integer"}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_objects, as_text, text_parts
 from proxy.translate.exchange import Call, Dropped
 from proxy.translate.upstreams.dialect import Dialect, whole_choice
-from proxy.turn import Json
 
 
 class ChatDialect(Dialect):

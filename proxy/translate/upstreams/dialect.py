@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator
 from litellm.types.utils import ModelResponseStream
 from openai.types.chat.completion_create_params import CompletionCreateParamsBase
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects
 from proxy.translate.exchange import Call
-from proxy.turn import Json
 
 _CHAT_PARAMETERS = CompletionCreateParamsBase.__annotations__.keys()
 

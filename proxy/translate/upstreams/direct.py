@@ -12,13 +12,13 @@ import msgspec
 
 from proxy.config import Api
 from proxy.protocols import PROTOCOLS, Protocol, sse, wire
+from proxy.protocols.turn import Json
 from proxy.translate.exchange import Answer, Call, Summary, UpstreamError
 from proxy.translate.failures import read_error
 from proxy.translate.upstreams.chat import ChatDialect
 from proxy.translate.upstreams.dialect import Dialect, reasoning_tokens
 from proxy.translate.upstreams.messages import MessagesDialect
 from proxy.translate.upstreams.responses import ResponsesDialect
-from proxy.turn import Json
 
 _DIALECTS: dict[Api, Callable[[], Dialect]] = {
     "chat": ChatDialect,

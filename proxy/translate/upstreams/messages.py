@@ -10,6 +10,7 @@ from litellm.llms.anthropic.chat.transformation import (
 )
 from litellm.types.utils import ModelResponse
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object
 from proxy.translate.exchange import Call
 from proxy.translate.upstreams.dialect import (
@@ -19,7 +20,6 @@ from proxy.translate.upstreams.dialect import (
     sort_parameters,
     whole_choice,
 )
-from proxy.turn import Json
 
 # litellm leaves out, without a word, what it believes the model to refuse.
 _ARRIVES_AS = {

@@ -15,6 +15,7 @@ from litellm.exceptions import (
 
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols.turn import Json
 from proxy.translate.exchange import Answer, Call, Summary, UpstreamError, refusal
 from proxy.translate.upstreams.dialect import (
     chunk_choices,
@@ -22,7 +23,6 @@ from proxy.translate.upstreams.dialect import (
     sort_parameters,
     whole_choice,
 )
-from proxy.turn import Json
 
 # litellm's plain "ollama" flattens the conversation into one prompt and imitates tool calls.
 _ROUTES = {"ollama": "ollama_chat"}

@@ -8,6 +8,7 @@ from litellm.completion_extras.litellm_responses_transformation.transformation i
     OpenAiResponsesToChatCompletionStreamIterator,
 )
 
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, text_parts
 from proxy.translate.exchange import Call
 from proxy.translate.upstreams.dialect import (
@@ -16,7 +17,6 @@ from proxy.translate.upstreams.dialect import (
     name_unsealed_reasoning,
     sort_parameters,
 )
-from proxy.turn import Json
 
 _SUPPORTED = {
     *("max_tokens", "max_completion_tokens", "tools", "tool_choice", "parallel_tool_calls"),

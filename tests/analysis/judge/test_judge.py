@@ -14,7 +14,7 @@ from analysis.language.reading import TOPICS, Utterance
 from proxy.config import Experiment, Upstream
 from proxy.config.judge import Judge
 from proxy.errors import NetliftError
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.upstream import Raw, Say, spoken
 
 DOLLAR_A_CALL = {"input": 0, "output": 1e6}  # the scripted upstream reports one output token

@@ -9,7 +9,7 @@ from analysis.monitor.findings import History
 from analysis.monitor.guardrails import decide
 from analysis.monitor.quality import check_quality
 from analysis.report.study import Scope, Study
-from proxy.epochs import Overrides, overridden_epoch
+from proxy.store.epochs import Overrides, overridden_epoch
 from tests.support.trials import NOW, simulate
 
 

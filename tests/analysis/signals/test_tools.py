@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.signals import Agent, exited, tool, trial
 from tests.support.upstream import Raw, Say, bash
 

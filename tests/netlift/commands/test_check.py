@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from netlift.cli import main
 from proxy.config import load_config
-from proxy.epochs import configured_epoch
+from proxy.store.epochs import configured_epoch
 from proxy.store.log import Log
 from tests.support.wire_replies import CHAT_USAGE, chat_call, chat_chunk, played
 

@@ -1,7 +1,7 @@
 import pytest
 
 from proxy.clients import human_text
-from proxy.turn import Message
+from proxy.protocols.turn import Message
 
 REMINDER = "<system-reminder>\nThat is wrong.\n</system-reminder>"
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.blinding import StreamBlinder
 from proxy.protocols import PROTOCOLS, sse
+from proxy.upstream.blinding import StreamBlinder
 from tests.support.wire_replies import REPLIES, chat_call, chat_chunk
 
 seeded = settings(derandomize=True, deadline=None, max_examples=150)

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 import pytest
 
-from proxy.turn import ToolCall
+from proxy.protocols.turn import ToolCall
 from tests.support.proxy import Chat
 from tests.support.upstream import Raw, Say
 

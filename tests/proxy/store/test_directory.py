@@ -5,15 +5,15 @@ import asyncio
 import pytest
 from msgspec import structs
 
-from proxy.epochs import Allocation, Epoch
 from proxy.masking import Masker
+from proxy.recording.recorder import Recorder
+from proxy.recording.writer import Writer
+from proxy.sessions.index import SessionIndex
 from proxy.store import drivers
-from proxy.store.directory import Directory
+from proxy.store.epochs import Allocation, Epoch
 from proxy.store.keys import add_key
 from proxy.store.reader import read_sessions
-from proxy.store.recorder import Recorder
 from proxy.store.records import Assignment, Link, new_turn_id
-from proxy.store.writer import Writer
 
 DRAW = Assignment("s", "coder", 1, "a", 0.5, "{}", None, "ann", None, 1.7e9 + 0.123456, 12)
 
@@ -22,7 +22,7 @@ DRAW = Assignment("s", "coder", 1, "a", 0.5, "{}", None, "ann", None, 1.7e9 + 0.
 async def directory(log):
     driver = await drivers.connect(log.url)
     writer = Writer(Recorder(log, Masker(guess=False)), lambda *_: None)
-    yield Directory(driver, writer)
+    yield SessionIndex(driver, writer)
     writer.close()
     await driver.close()
 

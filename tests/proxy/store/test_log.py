@@ -7,8 +7,8 @@ from alembic.migration import MigrationContext
 from msgspec import structs
 from sqlalchemy import inspect
 
-from proxy.epochs import Allocation, Epoch
 from proxy.errors import NetliftError
+from proxy.store.epochs import Allocation, Epoch
 from proxy.store.log import REVISIONS, Log, upgrade
 from proxy.store.schema import METADATA, TABLES
 from tests.support.logs import Scribe

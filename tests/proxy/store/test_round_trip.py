@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS
+from proxy.recording.recorder import Exchange, Recorder
 from proxy.store.reader import read_bodies, read_sessions
-from proxy.store.recorder import Exchange, Recorder
 from proxy.store.records import Turn, new_turn_id
 from tests.support.logs import Scribe, all_rows
 from tests.support.upstream import bash, unique

@@ -3,8 +3,8 @@ import socket
 
 import pytest
 
+from proxy.protocols.turn import Message, Tool, ToolCall
 from proxy.tools import read_actions
-from proxy.turn import Message, Tool, ToolCall
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}, "required": ["path"]}
 

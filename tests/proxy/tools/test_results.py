@@ -5,8 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.clients import CLIENTS, human_text
+from proxy.protocols.turn import Action, Message, Tool, ToolCall, ToolOutput
 from proxy.tools import read_actions, read_results
-from proxy.turn import Action, Message, Tool, ToolCall, ToolOutput
 
 STATUS = (re.compile(r"\[status (\S+)\]"),)
 QWEN = (

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from proxy.protocols import PROTOCOLS
-from proxy.turn import Usage
+from proxy.protocols.turn import Usage
 from tests.support.pairs import (
     APIS,
     CROSS_PAIRS,

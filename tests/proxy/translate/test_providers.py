@@ -13,8 +13,8 @@ import respx
 from aiohttp.test_utils import TestClient, TestServer
 
 from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Usage
 from proxy.translate.job import Job, Setup
-from proxy.turn import Usage
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|on the instance is depre)")
 

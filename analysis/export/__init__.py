@@ -1,5 +1,0 @@
-"""The log as plain records: one for each session and experiment."""
-
-from analysis.export.records import export_records, write_jsonl
-
-__all__ = ["export_records", "write_jsonl"]

@@ -1,0 +1,1 @@
+"""Moves sessions between the log and files."""

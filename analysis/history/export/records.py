@@ -1,0 +1,142 @@
+"""Reads the log into records, and writes them as JSON lines."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime
+from functools import cache
+from typing import BinaryIO
+
+from msgspec import structs, to_builtins
+from sqlalchemy import select
+
+from analysis.history.export import texts
+from analysis.history.export.model import (
+    LOG_TABLES,
+    SESSION_TABLES,
+    ResultRecord,
+    SessionRecord,
+    TurnRecord,
+)
+from proxy.protocols import wire
+from proxy.protocols.turn import Json
+from proxy.store.epochs import Epoch
+from proxy.store.log import Log
+from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies, read_sessions, session_ids
+from proxy.store.records import Assignment
+from proxy.store.schema import TABLES
+
+_SESSIONS_AT_ONCE = 2_000
+
+Rows = dict[str, list[Json]]
+
+
+def export_records(log: Log) -> Iterator[SessionRecord]:
+    """A session's `rows` go with its first record, and the whole log's with the very first."""
+    ids = session_ids(log)
+    of_log = _rows(log, LOG_TABLES, None)[None]
+
+    @cache
+    def epochs(experiment: str) -> dict[int, Epoch]:
+        return {epoch.number: epoch for epoch in log.epochs(experiment)}
+
+    for start in range(0, len(ids), _SESSIONS_AT_ONCE):
+        batch = ids[start : start + _SESSIONS_AT_ONCE]
+        of_sessions = _rows(log, SESSION_TABLES, batch)
+        for session in read_sessions(log, batch):
+            bodies = read_bodies(log, session)
+            for assignment, turns in _parts(session):
+                epoch = epochs(assignment.experiment).get(assignment.epoch) if assignment else None
+                record = _record(session, assignment, epoch, turns, bodies)
+                record.rows, of_log = of_log | of_sessions.pop(session.id, {}), {}
+                yield record
+
+
+def write_jsonl(records: Iterable[object], file: BinaryIO) -> None:
+    for record in records:
+        line = wire.encode(record)
+        # Python's splitlines and some editors break a line at these, though JSON does not.
+        for separator in "\x85\u2028\u2029":
+            line = line.replace(separator.encode(), json.dumps(separator).strip('"').encode())
+        file.write(line + b"\n")
+
+
+def _rows(log: Log, names: Iterable[str], ids: list[str] | None) -> dict[str | None, Rows]:
+    found: dict[str | None, Rows] = defaultdict(dict)
+    with log.transaction() as connection:
+        for table in map(TABLES.__getitem__, names):
+            query = select(table).order_by(*table.primary_key)
+            if ids is not None:
+                query = query.where(table.c.session_id.in_(ids))
+            for row in connection.execute(query).mappings():
+                # A turn id is text here too.
+                values = {str(k): str(v) if k == "turn_id" else v for k, v in row.items()}
+                owner = values.pop("session_id", None)
+                found[owner].setdefault(table.name, []).append(to_builtins(values))
+    return found
+
+
+def _parts(session: Session) -> Iterator[tuple[Assignment | None, list[LoggedTurn]]]:
+    for assignment in session.assignments:
+        yield assignment, session.turns_of(assignment.experiment)
+    assigned = {assignment.experiment for assignment in session.assignments}
+    for experiment in dict.fromkeys(logged.turn.experiment for logged in session.turns):
+        if experiment not in assigned and (turns := session.turns_of(experiment)):
+            yield None, turns
+
+
+def _record(
+    session: Session,
+    assignment: Assignment | None,
+    epoch: Epoch | None,
+    turns: list[LoggedTurn],
+    bodies: dict[int, Bodies],
+) -> SessionRecord:
+    origin = assignment or turns[0].turn
+    drawn = assignment is not None and assignment.probability is not None
+    turn_records = list(map(_turn_record, turns))
+    texts.attach(turn_records, bodies)
+    return SessionRecord(
+        id=session.id,
+        experiment=origin.experiment,
+        arm=assignment.arm if assignment else None,
+        probability=assignment.probability if assignment else None,
+        enrolled=assignment is not None and assignment.enrolled,
+        user=origin.user_name,
+        client=origin.client,
+        started_at=datetime.fromtimestamp(origin.started_at, UTC),
+        label=next(filter(None, (logged.turn.label for logged in turns)), None),
+        exclusion=assignment.exclusion if assignment else None,
+        ambiguous=any(logged.turn.ambiguous for logged in turns),
+        probabilities=epoch.arms.probabilities if epoch and drawn else None,
+        levels=assignment.drawn_levels if assignment else {},
+        entry_chars=assignment.entry_chars if assignment else None,
+        epoch=epoch,
+        feedback=session.feedback,
+        turns=turn_records,
+    )
+
+
+def _turn_record(logged: LoggedTurn) -> TurnRecord:
+    turn = logged.turn
+    same = {k: v for k, v in structs.asdict(turn).items() if k in TurnRecord.__struct_fields__}
+    same |= {
+        "id": str(turn.id),
+        "started_at": datetime.fromtimestamp(turn.started_at, UTC),
+        "dropped": turn.dropped.split(",") if turn.dropped else [],
+    }
+    return TurnRecord(
+        **same,
+        usage=turn.usage,
+        continues=str(turn.anchor_id) if turn.anchor_id else None,
+        human_text=logged.human_text,
+        tool_calls=logged.actions,
+        tool_results=[
+            ResultRecord(
+                **structs.asdict(item.result),
+                issued_by=str(item.issued_by) if item.issued_by else None,
+                failed=item.result.failed,
+            )
+            for item in logged.results
+        ],
+    )

@@ -1,0 +1,125 @@
+"""What every format of transcript is read into: the requests and replies that it stands for."""
+
+import hashlib
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from proxy import clients, tools
+from proxy.config import Api
+from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Json, Kind, Message
+from proxy.protocols.wire import canonical_json
+
+_LATEST_SECONDS = 4e9  # a turn's id cannot hold a later time
+
+
+@dataclass(eq=False, repr=False)
+class Step:
+    """One request. Its history is its parent's, then the parent's reply, then what was `sent`."""
+
+    parent: "Step | None"
+    sent: list[Json]
+    compacted: list[Json] | None  # stands in for everything before `sent`
+    time: float | None
+    kind: Kind
+    fields: Json
+    reply: Json | None = None  # None if it failed or was never answered
+    said: list[Json] = field(default_factory=list)  # the reply, as later requests repeat it
+    name: str = ""  # the file's own id for the reply
+    status: int | None = None
+    error: str | None = None
+
+    def history(self) -> list[Json]:
+        pieces, step = [self.sent], self
+        while step.compacted is None and step.parent:
+            step = step.parent
+            pieces += [step.said, step.sent]
+        return [item for piece in (step.compacted or [], *reversed(pieces)) for item in piece]
+
+
+class Position(NamedTuple):
+    answered: Step | None = None
+    waiting: tuple[Json, ...] = ()  # messages that no reply has followed yet
+    compacted: list[Json] | None = None
+    time: float | None = None
+
+
+@dataclass
+class Conversation:
+    """Built message by message, in the wire format of `api`."""
+
+    api: Api
+    client: str | None
+    names: list[str] = field(default_factory=list)  # any one of them identifies its session
+    label: str | None = None
+    kind: Kind = "main"
+    user: str | None = None
+    fields: Json = field(default_factory=dict)  # of the next request, beside its history
+    steps: list[Step] = field(default_factory=list)
+    position: Position = field(default_factory=Position)
+
+    def add(self, message: Json, time: float | None = None) -> None:
+        at = self.position
+        self.position = at._replace(waiting=(*at.waiting, message), time=time or at.time)
+
+    def answer(self, reply: Json, said: list[Json], time: float | None = None) -> Step:
+        step = self._step(time)
+        step.reply, step.said, step.status = reply, said, 200
+        self.position = Position(step)
+        return step
+
+    def fail(self, error: str, status: int | None, time: float | None) -> Step:
+        """What was waiting stays, since the client sends it again."""
+        step = self._step(time)
+        step.error, step.status = error or "the request failed", status
+        return step
+
+    def compact(self, history: list[Json]) -> None:
+        self.position = self.position._replace(compacted=history)
+
+    def rewind(self, position: Position) -> None:
+        self.close()
+        self.position = position
+
+    def close(self) -> None:
+        """Keep what a person typed or a tool returned last, though no reply followed."""
+        at = self.position
+        last = self.steps[-1] if self.steps else None
+        logged = len(last.sent) if last and last.parent is at.answered and not last.reply else 0
+        arrived = self.read(list(at.waiting[logged:]))
+        if any(map(self.is_typed, arrived)) or tools.read_results(self.client, arrived, ()):
+            self._step(None)
+
+    def read(self, history: list[Json]) -> list[Message]:
+        protocol = PROTOCOLS[self.api]
+        return protocol.read_request({protocol.history_field: history}).messages
+
+    def is_typed(self, message: Message) -> bool:
+        return message.role == "user" and bool(clients.human_text(self.client, message))
+
+    def _step(self, time: float | None) -> Step:
+        at = self.position
+        sent, time = list(at.waiting), at.time or time
+        self.steps.append(Step(at.answered, sent, at.compacted, time, self.kind, self.fields))
+        return self.steps[-1]
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(canonical_json(values)).hexdigest()[:32]
+
+
+def read_time(value: object) -> float | None:
+    """Unix seconds, from an ISO timestamp (UTC unless it says otherwise) or from seconds."""
+    if isinstance(value, str):
+        try:
+            moment = datetime.fromisoformat(value)
+            value = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+        except ValueError:
+            return None
+    return float(value) if isinstance(value, int | float) and 1 < value < _LATEST_SECONDS else None
+
+
+def not_typed(text: str) -> str:
+    """Marks text that the file says no person wrote, in a way that outlives the file."""
+    return f"<system-reminder>\n{text.replace('</system-reminder>', '')}\n</system-reminder>"

@@ -1,0 +1,114 @@
+"""Finds files, and reads each as a series of JSON values that know their place."""
+
+import gzip
+import io
+import json
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import chain, dropwhile, islice
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import zstandard
+
+from proxy.errors import NetliftError
+from proxy.protocols import wire
+
+MAX_RECORD_MB = 256
+
+_MAX_BYTES = MAX_RECORD_MB << 20
+_SUFFIXES = {".jsonl", ".ndjson", ".json", ".traj", ".parquet"}
+_OPENERS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".zst": zstandard.open}
+
+
+class Record(NamedTuple):
+    line: int
+    value: Any
+
+
+class Damaged(NetliftError):
+    """A record that cannot be used. Its message never quotes the record."""
+
+
+class Unreadable(NetliftError):
+    """A file that cannot be read any further."""
+
+
+Line = tuple[int, bytes]
+# Told a line's number and what is wrong with it.
+Complain = Callable[[int, str], None]
+
+
+def files_in(folder: Path) -> list[Path]:
+    def wanted(path: Path) -> bool:
+        inner = path.with_suffix("") if path.suffix in _OPENERS else path
+        return inner.suffix.lower() in _SUFFIXES and path.is_file()
+
+    return sorted(filter(wanted, folder.rglob("*")), key=str)
+
+
+def read_records(path: Path, complain: Complain) -> Iterator[Record]:
+    """A value for each line, or the one indented document that the file holds."""
+    try:
+        opener = _OPENERS.get(path.suffix)
+        with io.BufferedReader(opener(path)) if opener else path.open("rb") as file:
+            head = file.peek(4)[:4]
+            if head == b"PAR1":
+                from analysis.history.export.parquet import read_parquet
+
+                yield from (Record(*row) for row in enumerate(read_parquet(file), 1))
+            elif b"\0" in head:
+                raise Unreadable("it is not UTF-8 text; save it with the UTF-8 encoding")
+            else:
+                yield from _parse(_lines(file), complain)
+    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+        raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
+
+
+def _lines(file: io.BufferedReader) -> Iterator[Line]:
+    """A byte that is not UTF-8 spoils its own line only."""
+    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    for number, line in enumerate(iter(partial(text.readline, _MAX_BYTES + 1), ""), 1):
+        if len(line) > _MAX_BYTES:
+            raise Unreadable(f"line {number} is longer than the limit of {MAX_RECORD_MB} MB")
+        yield number, line.encode(errors="surrogateescape")
+
+
+def _parse(lines: Iterator[Line], complain: Complain) -> Iterator[Record]:
+    lines = dropwhile(lambda line: line[1].isspace(), lines)
+    head = list(islice(lines, 2))
+    lines = chain(head, lines)
+    if len(head) == 2 and _opens_document(head[0][1], head[1][1]):
+        lines = iter([(head[0][0], _joined(lines))])
+    for number, text in lines:
+        try:
+            value = [] if text.isspace() else wire.decode(text.rstrip())
+        except (ValueError, RecursionError) as error:
+            complain(number + getattr(error, "lineno", 1) - 1, _cause(error))
+            continue
+        # A list of messages is one conversation. Any other list is as good as its lines.
+        whole = not isinstance(value, list) or any("role" in v for v in wire.as_objects(value))
+        yield from (Record(number, item) for item in ([value] if whole else value))
+
+
+def _opens_document(first: bytes, second: bytes) -> bool:
+    indented = second[:1].isspace() and first.rstrip()[-1:] in b"{[,"
+    return indented or first.strip() in (b"{", b"[")
+
+
+def _joined(lines: Iterable[Line]) -> bytes:
+    data = bytearray()
+    for _, line in lines:
+        data += line
+        if len(data) > _MAX_BYTES:
+            raise Unreadable(f"it is one document, larger than the limit of {MAX_RECORD_MB} MB")
+    return bytes(data)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')})"
+    if isinstance(error, RecursionError):
+        return "nested too deeply"
+    return "not UTF-8 text" if isinstance(error, UnicodeError) else "not valid JSON"

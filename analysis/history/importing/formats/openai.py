@@ -1,0 +1,98 @@
+"""OpenAI's chat messages: a conversation on each line, or one message on each line."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from analysis.history.importing.conversation import Conversation, digest, read_time
+from analysis.history.importing.formats.source import Source
+from proxy import clients
+from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Json
+from proxy.protocols.wire import as_object, as_objects, as_text
+
+NAME = "OpenAI messages"
+
+ROLES = ("system", "developer", "user", "assistant", "tool", "function")
+_FIELDS = ("model", "tools", "functions", "system")
+_TIMES = ("timestamp", "created_at", "created")
+
+
+def fits(value: Any) -> bool:
+    return is_message(value) or any(map(is_message, as_objects(_record(value).get("messages"))))
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    loose: list[Json] = []
+    copies: Counter[str] = Counter()
+    for line, value in source.records:
+        if is_message(value):
+            loose.append(value)
+            continue
+        record = _record(value)
+        messages = record.get("messages")
+        if not (isinstance(messages, list) and messages and all(map(is_message, messages))):
+            source.complain(line, f"no list of messages that each have a role ({', '.join(ROLES)})")
+            continue
+        conversation = _conversation(record)
+        if conversation.label:
+            conversation.names = [_opening(conversation)]
+        else:
+            # Two lines that are alike are two sessions, in this import and in the next.
+            copies[whole := digest(record)] += 1
+            conversation.names = [f"{whole}:{copies[whole]}"]
+        yield conversation
+    if loose:
+        yield named_by_content(_conversation({"messages": loose}), source.path)
+
+
+def named_by_content(conversation: Conversation, path: Path) -> Conversation:
+    """For a file with no id: a copy of it is the same session, and so is the file once it grows."""
+    whole = digest([(step.sent, step.reply, step.time) for step in conversation.steps])
+    conversation.names = [whole, digest(str(path.resolve()), _opening(conversation))]
+    conversation.label = conversation.label or path.name
+    return conversation
+
+
+def chat_reply(message: Json, model: object = None) -> Json:
+    return {"object": "chat.completion", "model": model, "choices": [{"message": message}]}
+
+
+def _opening(conversation: Conversation) -> str:
+    first = [(step.sent, step.reply, step.time) for step in conversation.steps[:1]]
+    return digest(conversation.label, first)
+
+
+def is_message(value: object) -> bool:
+    return as_object(value).get("role") in ROLES
+
+
+def _record(value: object) -> Json:
+    return {"messages": value} if isinstance(value, list) else as_object(value)
+
+
+def _time(holder: Json) -> float | None:
+    return next(filter(None, (read_time(holder.get(key)) for key in _TIMES)), None)
+
+
+def _conversation(record: Json) -> Conversation:
+    messages = record["messages"]
+    blocks = (block for message in messages for block in as_objects(message.get("content")))
+    anthropic = any(block.get("type") == "tool_use" for block in blocks)
+    conversation = Conversation("messages" if anthropic else "chat", None)
+    conversation.client = clients.identify(
+        {}, PROTOCOLS[conversation.api].read_request(record)
+    ).client
+    conversation.fields = {key: record[key] for key in _FIELDS if record.get(key)}
+    conversation.user = as_text(record.get("user")) or None
+    given = record.get("session_id") or record.get("conversation_id") or record.get("id")
+    conversation.label = str(given) if isinstance(given, str | int) else None
+    for message in messages:
+        time = _time(message) or _time(record)
+        if message["role"] != "assistant":
+            conversation.add(message, time)
+        else:
+            reply = message if anthropic else chat_reply(message, record.get("model"))
+            conversation.answer(reply, [message], time)
+    return conversation

@@ -1,0 +1,186 @@
+"""Stores conversations as observational sessions, adding only the turns that the log lacks.
+
+Links remember what was taken: one for each name of a session, and one for each of its steps.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+
+from msgspec import structs
+from sqlalchemy import select
+
+from analysis.history.importing.conversation import Conversation, Step, digest
+from analysis.history.importing.recorder import FileRecorder
+from analysis.history.importing.tally import Tally
+from proxy.protocols import PROTOCOLS, Protocol, wire
+from proxy.protocols.turn import Json, Request
+from proxy.recording.recorder import Exchange
+from proxy.store.records import Assignment, Link, Turn, first_turn_id_at, link_key
+from proxy.store.schema import TABLES
+
+IMPORTED = "imported"  # stands in for the experiment and the arm
+UNDATED = {"time": "file"}  # the levels of a session that is dated by its file alone
+
+_MAX_NAME_CHARS = 256
+_ID_SPREAD = 1 << 16
+
+_lottery = random.SystemRandom()
+
+
+class History:
+    def __init__(self, recorder: FileRecorder, tally: Tally, user: str | None) -> None:
+        self._recorder, self._tally, self._user = recorder, tally, user
+        self._last: Request | None = None
+
+    def add(self, conversation: Conversation, file_time: float) -> None:
+        conversation.close()
+        if not conversation.steps:
+            return
+        session_id = self._find_session(conversation)
+        if session_id is None:
+            return
+        recorder, steps = self._recorder, conversation.steps
+        keys = _step_keys(session_id, steps)
+        stored = {key: Link(*row).turn_id for key, row in recorder.rows("links", keys).items()}
+        times = _times(steps, file_time)
+        ids = dict(zip(steps, self._turn_ids(times, list(map(stored.get, keys))), strict=True))
+        for step, key, time in zip(steps, keys, times, strict=True):
+            if key in stored:
+                self._tally.known_turns += 1
+                continue
+            exchange = self._exchange(conversation, step, session_id, ids, time)
+            recorder.add(exchange)
+            recorder.insert("links", *Link(key, ids[step], session_id))
+            if step is steps[0] and conversation.kind == "main":
+                dated = any(step.time for step in steps)
+                assignment = _assignment(exchange.turn, exchange.request, dated)
+                recorder.insert("assignments", *structs.astuple(assignment))
+            self._tally.count(session_id, turns=1)
+            recorder.commit_if_full()
+
+    def _find_session(self, conversation: Conversation) -> str | None:
+        """None if it was forgotten, or if it came through the proxy or from an export."""
+        keys = [link_key(None, IMPORTED, name) for name in dict.fromkeys(conversation.names)]
+        links = self._recorder.rows("links", keys)
+        session_id = next((Link(*links[key]).session_id for key in keys if key in links), None)
+        if session_id is None:
+            session_id = keys[0][:10].hex()
+            if any(self._recorder.was_forgotten(key[:10].hex()) for key in keys):
+                self._tally.forgotten.add(session_id)
+                return None
+            if not self._logged_names.isdisjoint([session_id, *conversation.names]):
+                self._tally.known_turns += len(conversation.steps)
+                return None
+        for key in keys:
+            if key not in links:
+                self._recorder.insert("links", *Link(key, 0, session_id))
+        return session_id
+
+    @cached_property
+    def _logged_names(self) -> set[str]:
+        turns = TABLES["turns"].c
+        with self._recorder.log.transaction() as connection:
+            rows = connection.execute(select(turns.session_id, turns.label).distinct())
+            return {name for row in rows for name in row if name}
+
+    def _turn_ids(self, times: Sequence[float], stored: Sequence[int | None]) -> list[int]:
+        """Ids sort by time. Files share times, so one that is taken means drawing again."""
+        spread = _ID_SPREAD
+        while True:
+            ids, new, last = [], [], 0
+            for time, known in zip(times, stored, strict=True):
+                last = max(last, known or first_turn_id_at(time))
+                if known is None:
+                    new.append(last := last + _lottery.randint(1, spread))
+                ids.append(known or last)
+            if not self._recorder.rows("turns", new):
+                return ids
+            spread *= 16
+
+    def _exchange(
+        self,
+        conversation: Conversation,
+        step: Step,
+        session_id: str,
+        ids: dict[Step, int],
+        time: float,
+    ) -> Exchange:
+        protocol = PROTOCOLS[conversation.api]
+        reply = protocol.read_reply(step.reply or {})
+        model = wire.as_text(step.fields.get("model")) or reply.model or "unknown"
+        body = step.fields | {"model": model, protocol.history_field: step.history()}
+        request = self._last = _read_request(protocol, body, self._last)
+        user = self._user or conversation.user
+        turn = Turn(
+            id=ids[step],
+            session_id=session_id,
+            started_at=time,
+            api=conversation.api,
+            kind=step.kind,
+            requested_model=model[:_MAX_NAME_CHARS],
+            experiment=IMPORTED,
+            user_name=user and user[:_MAX_NAME_CHARS],
+            client=conversation.client,
+            label=conversation.label and conversation.label[:_MAX_NAME_CHARS],
+            served_model=reply.model,
+            status=step.status,
+            ending="complete" if step.reply else "error" if step.error else "aborted",
+            error=step.error,
+            anchor_id=ids[step.parent] if step.parent else None,
+        )
+        if step.parent:
+            turn.new_from = len(request.messages) - len(conversation.read(step.sent))
+        turn.set_usage(reply.usage)
+        return Exchange(turn, request, step.reply)
+
+
+def _read_request(protocol: Protocol, body: Json, last: Request | None) -> Request:
+    """Most requests only add to the last one, and then only what they add is read."""
+    field = protocol.history_field
+    # Two assistant items in a row would read as one message.
+    if (
+        last
+        and last.api == protocol.api
+        and last.messages
+        and last.messages[-1].role != "assistant"
+    ):
+        known = len(last.body[field])
+        if body | {field: body[field][:known]} == last.body:
+            added = protocol.read_request({field: body[field][known:]})
+            messages, tools = last.messages + added.messages, last.tools + added.tools
+            return structs.replace(last, messages=messages, tools=tools, body=body)
+    return protocol.read_request(body)
+
+
+def _step_keys(session_id: str, steps: Sequence[Step]) -> list[bytes]:
+    """A step is known by what it holds, so a fork's copy of it has its key."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for step in steps:
+        name = step.name or digest(step.sent, step.said, step.error)
+        seen[name] += 1
+        keys.append(link_key(None, IMPORTED, session_id, name, str(seen[name])))
+    return keys
+
+
+def _times(steps: Sequence[Step], file_time: float) -> list[float]:
+    time = next(filter(None, (step.time for step in steps)), file_time)
+    return [time := step.time or time for step in steps]
+
+
+def _assignment(turn: Turn, request: Request, dated: bool) -> Assignment:
+    return Assignment(
+        session_id=turn.session_id,
+        experiment=IMPORTED,
+        epoch=0,
+        arm=IMPORTED,
+        probability=None,
+        levels=wire.encode({} if dated else UNDATED).decode(),
+        exclusion="observational",
+        user_name=turn.user_name,
+        client=turn.client,
+        started_at=turn.started_at,
+        entry_chars=sum(len(part) for message in request.messages for part in message.parts),
+    )

@@ -1,0 +1,201 @@
+"""Puts the records of `netlift export` back as they were, with their draws."""
+
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, structs
+from sqlalchemy import BigInteger, Double, Integer, LargeBinary, select
+
+from analysis.history.export import texts
+from analysis.history.export.model import (
+    LOG_TABLES,
+    SESSION_TABLES,
+    Count,
+    SessionRecord,
+    TurnRecord,
+)
+from analysis.history.importing.files import Damaged, Unreadable
+from analysis.history.importing.recorder import FileRecorder
+from analysis.history.importing.tally import Tally
+from proxy.protocols import wire
+from proxy.protocols.turn import Json, Request
+from proxy.recording.recorder import Exchange
+from proxy.store.epochs import Epoch
+from proxy.store.records import Assignment, Turn, link_key
+from proxy.store.schema import TABLES
+
+NAME = "netlift export"
+
+_LARGEST = 2**63 - 1
+_NEWER_FEEDBACK = """UPDATE feedback SET value = ?, created_at = ?
+    WHERE session_id = ? AND name = ? AND created_at < ?"""
+_SETTLED = f"""UPDATE assignments
+    SET {", ".join(f"{name} = ?" for name in Assignment.__struct_fields__[2:])}
+    WHERE session_id = ? AND experiment = ? AND exclusion = 'awaiting_prompt'"""
+# A subclass comes before its parent.
+_COLUMN_TYPES = {
+    BigInteger: Annotated[int, Meta(ge=0, le=_LARGEST)],
+    Integer: Count,
+    Double: float,
+    LargeBinary: bytes,
+}
+
+
+def fits(value: Any) -> bool:
+    return {"enrolled", "turns", "arm"} <= wire.as_object(value).keys()
+
+
+class Restorer:
+    def __init__(self, recorder: FileRecorder, tally: Tally) -> None:
+        self._recorder, self._tally = recorder, tally
+        self._epochs: dict[tuple[str, int], Epoch] = {}
+        table = TABLES["assignments"].c
+        with recorder.log.transaction() as connection:
+            for data in connection.scalars(select(TABLES["epochs"].c.data)):
+                epoch = _read_epoch(data)
+                self._epochs[epoch.experiment, epoch.number] = epoch
+            self._assigned = set(map(tuple, connection.execute(select(*table[:2]))))
+
+    def add(self, value: Json) -> None:
+        """Nothing of a record is stored unless all of it can be."""
+        try:
+            record = msgspec.convert(value, SessionRecord)
+            rows = list(_table_rows(record))
+            given = [row[2] for table, row in rows if table == "epochs"]
+            given += [wire.encode(record.epoch).decode()] if record.epoch else []
+            epochs = {data: _read_epoch(data) for data in given}
+            requests = list(texts.whole_requests(record.turns))
+            _check(record)
+        except (msgspec.DecodeError, ValueError) as error:
+            raise Damaged(f"not a whole record of an export: {str(error)[:200]}") from None
+        recorder = self._recorder
+        if recorder.was_forgotten(record.id):
+            self._tally.forgotten.add(record.id)
+            return
+        stored = recorder.rows("turns", (int(turn.id) for turn in record.turns))
+        if any(row[1] != record.id for row in stored.values()):
+            raise Damaged("its turns have ids that another session in the log has")
+        self._add_epochs(epochs)
+        self._add_assignment(record)
+        for table, row in rows:
+            if table != "epochs":
+                recorder.insert(table, *row)
+            if table == "feedback":
+                recorder.queue(_NEWER_FEEDBACK, (*row[2:], *row[:2], row[3]))
+        for turn, request in zip(record.turns, requests, strict=True):
+            if int(turn.id) in stored:
+                self._tally.known_turns += 1
+            else:
+                self._add_turn(record, turn, request)
+                self._tally.count(record.id, turns=1)
+        recorder.commit_if_full()
+
+    def _add_epochs(self, epochs: dict[str, Epoch]) -> None:
+        """A session counts by its epoch's probabilities, so two logs must agree on them."""
+        for epoch in epochs.values():
+            own = self._epochs.get((epoch.experiment, epoch.number), epoch)
+            if (own.arms, own.factors) != (epoch.arms, epoch.factors):
+                raise Unreadable(
+                    f"this log has other arms or weights in epoch {epoch.number} of experiment "
+                    f"{epoch.experiment!r} than the export has; import it into an empty log"
+                )
+        for data, epoch in epochs.items():
+            if (key := (epoch.experiment, epoch.number)) not in self._epochs:
+                self._epochs[key] = epoch
+                self._recorder.insert("epochs", *key, data)
+
+    def _add_assignment(self, record: SessionRecord) -> None:
+        if record.arm is None or record.experiment is None:
+            return
+        assignment = Assignment(
+            session_id=record.id,
+            experiment=record.experiment,
+            epoch=record.epoch.number if record.epoch else 0,
+            arm=record.arm,
+            probability=record.probability,
+            levels=wire.encode(record.levels).decode(),
+            exclusion=record.exclusion,
+            user_name=record.user,
+            client=record.client,
+            started_at=record.started_at.timestamp(),
+            entry_chars=record.entry_chars or 0,
+        )
+        row = structs.astuple(assignment)
+        if row[:2] in self._assigned:
+            self._recorder.queue(_SETTLED, (*row[2:], *row[:2]))
+        else:
+            self._assigned.add(row[:2])
+            self._recorder.insert("assignments", *row)
+            self._tally.count(record.id, turns=0)
+
+    def _add_turn(self, record: SessionRecord, given: TurnRecord, body: Json | None) -> None:
+        """Calls, results and typed text are copied: they outlive the text that they came from."""
+        recorder, session = self._recorder, record.id
+        same = {k: v for k, v in structs.asdict(given).items() if k in Turn.__struct_fields__}
+        same |= {
+            "id": int(given.id),
+            "started_at": given.started_at.timestamp(),
+            "dropped": ",".join(given.dropped) or None,
+        }
+        anchor_id = int(given.continues) if given.continues else None
+        turn = Turn(**same, session_id=session, user_name=record.user, anchor_id=anchor_id)
+        turn.set_usage(given.usage)
+        exchange = None
+        if body is not None:
+            exchange = Exchange(turn, Request(turn.api, "", False, [], [], body), given.reply)
+        recorder.add_as_derived(turn, exchange)
+        for position, call in enumerate(given.tool_calls):
+            command = call.command and recorder.masker.mask_text(call.command)
+            details = (call.call_id, call.tool, call.fault, command)
+            recorder.insert("tool_calls", session, turn.id, position, *details)
+        for position, result in enumerate(given.tool_results):
+            issued_by = int(result.issued_by) if result.issued_by else None
+            place = (session, _key(turn, position), turn.id, position, issued_by)
+            facts = (result.call_id, result.tool, result.outcome, result.exit_code)
+            recorder.insert("tool_results", *place, *facts, result.is_command)
+        if given.human_text is not None:
+            recorder.add_prompt(turn, _key(turn, 0), given.human_text)
+
+
+def _read_epoch(data: str) -> Epoch:
+    epoch = msgspec.json.decode(data, type=Epoch)
+    if not 0 < epoch.number < 2**31:
+        raise ValueError("an epoch's number is out of range")
+    return epoch
+
+
+def _check(record: SessionRecord) -> None:
+    if record.enrolled != (record.arm is not None and record.exclusion is None):
+        raise ValueError("`enrolled` contradicts `arm` and `exclusion`")
+    epoch = record.epoch
+    if epoch and epoch.experiment != record.experiment:
+        raise ValueError("its `epoch` is not one of its experiment")
+    if record.enrolled and not (epoch and epoch.arms.probabilities.get(record.arm or "")):
+        raise ValueError("it is enrolled in an arm that its `epoch` could not draw")
+    for turn in record.turns:
+        numbers = [turn.id, turn.continues, *structs.astuple(turn.usage)[:-1]]
+        numbers += [n for result in turn.tool_results for n in (result.issued_by, result.exit_code)]
+        if any(abs(int(number)) > _LARGEST for number in numbers if number):
+            raise ValueError("a turn holds a number that is too large")
+
+
+def _key(turn: Turn, position: int) -> int:
+    return int.from_bytes(link_key(None, str(turn.id), str(position))[:8], signed=True)
+
+
+def _table_rows(record: SessionRecord) -> Iterator[tuple[str, Sequence[Any]]]:
+    for table in (*LOG_TABLES, *SESSION_TABLES):
+        for given in record.rows.get(table, ()):
+            row = msgspec.convert(given | {"session_id": record.id}, _row_type(table), strict=False)
+            yield table, structs.astuple(row)
+
+
+@cache
+def _row_type(table: str) -> type[Struct]:
+    fields = []
+    for column in TABLES[table].columns:
+        kind: Any = next((t for c, t in _COLUMN_TYPES.items() if isinstance(column.type, c)), str)
+        fields.append((column.name, kind | None if column.nullable else kind))
+    return msgspec.defstruct(table, fields)

@@ -1,0 +1,1 @@
+"""Tries a model on recorded cases before it meets real users."""

@@ -1,0 +1,174 @@
+"""A run's scores, each arm beside its baseline, and the verdict."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from analysis.screening.evalset.case import Case
+from analysis.screening.replay import paired
+from analysis.screening.replay.paired import Difference
+from analysis.screening.replay.runs import Answer
+from analysis.screening.replay.scoring import LABELS, Scores, score
+
+NOTICE = (
+    "A one-step replay is a screen, not the experiment: it scores one reply to a recorded "
+    "conversation, runs no command and sees no user. Passing it does not show that a model is "
+    "as good."
+)
+# With fewer, even a loss in every session could be chance.
+LEAST_SESSIONS = 6
+
+Verdict = Literal["passed", "regression", "withheld", "not_compared"]
+
+
+class Figure(Struct, kw_only=True):
+    """In percent and points; higher is better. With a baseline, over the cases that both have."""
+
+    score: float
+    n: int
+    baseline: float | None = None
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    regression: bool = False  # never set within a category
+
+
+class ArmResult(Struct, kw_only=True):
+    name: str
+    model: str
+    baseline: str | None
+    cases: int
+    dollars: float | None
+    metrics: dict[str, Figure]
+    categories: dict[str, dict[str, Figure]]
+
+
+class Results(Struct, kw_only=True):
+    notice: str = NOTICE
+    verdict: Verdict
+    cases: int
+    run: str
+    warnings: list[str]
+    arms: list[ArmResult]
+
+
+class Entrant(NamedTuple):
+    name: str
+    model: str
+    answers: Mapping[str, Answer]
+    baseline: "Entrant | None" = None
+
+
+def build_results(
+    entrants: Sequence[Entrant],
+    cases: Mapping[str, Case],
+    *,
+    judge: str | None,
+    run: str,
+    unfinished: Sequence[str],
+) -> Results:
+    """`unfinished` says what the run still lacks. Only the scores of this `judge` count."""
+    arms, doubts = [], list(unfinished)
+    warnings: list[str] = []
+    tested: list[tuple[ArmResult, str, Difference]] = []
+    for entrant in entrants:
+        scores = _scores(entrant, cases, judge)
+        base = _scores(entrant.baseline, cases, judge) if entrant.baseline else None
+        figures, differences = _figures(cases, scores, base)
+        arms.append(_arm(entrant, figures, _categories(cases, scores, base)))
+        tested += [(arms[-1], key, found) for key, found in differences.items()]
+        warnings += _warnings(entrant, cases)
+        if entrant.answers and not any(score["answered"] for score in scores.values()):
+            doubts.append(f"{entrant.name} answered no case.")
+        elif entrant.baseline and "tool_validity" not in differences:
+            doubts.append(f"{entrant.name} and {entrant.baseline.name} answered no case in common.")
+    flags = paired.regressions([found for _, _, found in tested])
+    for (arm, key, found), worse in zip(tested, flags, strict=True):
+        arm.metrics[key].regression = worse
+        if not worse and found.worse == found.sessions > 1:
+            doubts.append(
+                f"{arm.name} is lower on {key} in all {found.sessions} sessions that test it, "
+                "which are too few to rule out chance; take a larger set."
+            )
+    if 0 < (most := max((found.sessions for _, _, found in tested), default=0)) < LEAST_SESSIONS:
+        thin = f"It takes {LEAST_SESSIONS} sessions to show a regression; these cases have {most}."
+        (doubts if any(found.mean < 0 for _, _, found in tested) else warnings).append(thin)
+    verdict: Verdict = "withheld" if doubts else "passed" if tested else "not_compared"
+    return Results(
+        verdict="regression" if any(flags) else verdict,
+        cases=len(cases),
+        run=run,
+        warnings=doubts + warnings,
+        arms=arms,
+    )
+
+
+def _scores(entrant: Entrant, cases: Mapping[str, Case], judge: str | None) -> dict[str, Scores]:
+    return {
+        key: score(cases[key], a.reply, a.meets_correction if a.judge == judge else None)
+        for key, a in entrant.answers.items()
+    }
+
+
+def _figures(
+    cases: Mapping[str, Case], scores: dict[str, Scores], base: dict[str, Scores] | None
+) -> tuple[dict[str, Figure], dict[str, Difference]]:
+    figures, differences = {}, {}
+    for metric in LABELS:
+        own, other = (
+            {key: v for key in cases if (v := side.get(key, {}).get(metric)) is not None}
+            for side in (scores, base or {})
+        )
+        if both := [key for key in own if key in other]:
+            found = differences[metric] = paired.difference(
+                (cases[key].session or key, own[key] - other[key]) for key in both
+            )
+            figures[metric] = Figure(
+                score=_points(fmean(own[key] for key in both)),
+                n=len(both),
+                baseline=_points(fmean(other[key] for key in both)),
+                difference=_points(found.mean),
+                low=_points(found.low),
+                high=_points(found.high),
+            )
+        elif own:
+            figures[metric] = Figure(score=_points(fmean(own.values())), n=len(own))
+    return figures, differences
+
+
+def _categories(
+    cases: Mapping[str, Case], scores: dict[str, Scores], base: dict[str, Scores] | None
+) -> dict[str, dict[str, Figure]]:
+    return {
+        name: _figures({k: c for k, c in cases.items() if c.category == name}, scores, base)[0]
+        for name, _ in Counter(case.category for case in cases.values()).most_common()
+    }
+
+
+def _arm(
+    entrant: Entrant, metrics: dict[str, Figure], categories: dict[str, dict[str, Figure]]
+) -> ArmResult:
+    costs = [answer.dollars for answer in entrant.answers.values() if answer.reply]
+    return ArmResult(
+        name=entrant.name,
+        model=entrant.model,
+        baseline=entrant.baseline.name if entrant.baseline else None,
+        cases=len(entrant.answers),
+        dollars=None if None in costs else round(sum(filter(None, costs)), 4),
+        metrics=metrics,
+        categories=categories,
+    )
+
+
+def _warnings(entrant: Entrant, cases: Mapping[str, Case]) -> Iterator[str]:
+    if refusals := [answer.refusal for answer in entrant.answers.values() if answer.refusal]:
+        yield f"{entrant.name} refused {len(refusals):,} of the cases, first with {refusals[0]}"
+    if (base := entrant.baseline) and len(base.answers) < len(cases):
+        yield f"{base.name} has {len(base.answers):,} of the cases, and only those are compared."
+
+
+def _points(share: float) -> float:
+    return round(100 * share, 1)

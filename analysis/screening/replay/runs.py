@@ -1,0 +1,87 @@
+"""The file of a run. Replies are appended as they arrive, so none is paid for twice."""
+
+import os
+from itertools import count
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from analysis.history.export import write_jsonl
+from analysis.history.importing.files import Unreadable, read_records
+from proxy.errors import NetliftError
+from proxy.protocols.turn import Json
+
+
+class Begun(Struct, tag="netlift_replay"):
+    control: str
+
+
+class Answer(Struct, tag="answer", kw_only=True):
+    """A later line for the same case and arm replaces an earlier one."""
+
+    case: str  # its id, for people
+    key: str
+    arm: str
+    model: str
+    definition: str  # a hash of the arm
+    reply: Json | None = None  # a chat message; None if the upstream refused the request
+    refusal: str | None = None
+    dollars: float | None = None
+    judge: str | None = None  # its version
+    meets_correction: float | None = None
+
+
+class Finished(Struct, tag="finished"):
+    pass
+
+
+class Run:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.control: str | None = None
+        self.finished = False
+        self.answers: dict[str, dict[str, Answer]] = {}  # by arm, then key
+        self.damaged_lines: list[int] = []  # each is a reply that is missing
+        self._appended = False
+        if path.exists() and path.stat().st_size:
+            self._read()
+
+    def add(self, line: Begun | Answer | Finished) -> None:
+        try:
+            with open(self.path, "ab", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
+                if file.tell() and not self._appended:
+                    file.write(b"\n")  # the last run may have been killed in mid-line
+                write_jsonl([line], file)
+        except OSError as error:
+            raise NetliftError(f"cannot write {self.path}: {error.strerror}") from None
+        self._appended = True
+        self._take(line)
+
+    def _take(self, line: Begun | Answer | Finished) -> None:
+        self.finished = isinstance(line, Finished)
+        if isinstance(line, Begun):
+            self.control = line.control
+        elif isinstance(line, Answer):
+            self.answers.setdefault(line.arm, {})[line.key] = line
+
+    def _read(self) -> None:
+        try:
+            for line, value in read_records(self.path, lambda n, _: self.damaged_lines.append(n)):
+                try:
+                    self._take(msgspec.convert(value, Begun | Answer | Finished))
+                except msgspec.ValidationError:
+                    self.damaged_lines.append(line)
+        except Unreadable as error:
+            raise NetliftError(f"cannot read {self.path}: {error}") from None
+        if self.control is None:
+            raise NetliftError(f"{self.path} is not a run of `netlift replay`; it was left alone")
+
+
+def usual_run(cases: Path) -> Run:
+    """The last run of these cases only if it broke off, since a model may have changed."""
+    paths = (cases.with_name(f"{cases.stem}.run-{number}.jsonl") for number in count(1))
+    last = None
+    while (path := next(paths)).exists():
+        last = path
+    return run if last and not (run := Run(last)).finished else Run(path)

@@ -1,0 +1,119 @@
+"""One replay from start to end: the estimate, the replies, the judge and the results."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from analysis.judge.model import JudgeUnavailable
+from analysis.screening.evalset.case import Case
+from analysis.screening.replay import judging
+from analysis.screening.replay.asking import Job, Target, answers_of, missing_jobs
+from analysis.screening.replay.judging import Judge
+from analysis.screening.replay.results import Entrant, Results, build_results
+from analysis.screening.replay.runs import Begun, Finished, Run
+from analysis.screening.replay.text import arm_title
+from proxy.errors import NetliftError
+from proxy.protocols.turn import Json
+
+
+@dataclass
+class Screen:
+    cases: Mapping[str, Case]
+    targets: Sequence[Target]
+    control: str
+    run: Run
+    stored: Run | None  # if given, it is every arm's baseline
+    judge: Judge | None
+    _judge_problem: str | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        # A stored run that cannot serve is refused before anything is spent.
+        for target in self.targets if self.stored else ():
+            self._baseline(target)
+
+    @property
+    def jobs(self) -> list[Job]:
+        return missing_jobs(self.run, self.targets, self.cases)
+
+    def estimate(self) -> tuple[list[str], float]:
+        """A sentence for each arm, and the dollars of those whose price is known."""
+        lines, total, jobs = [], 0.0, self.jobs
+        for target in self.targets:
+            usages = [job.estimate() for job in jobs if job.target is target]
+            costs = list(map(target.cost, usages))
+            total += (dollars := sum(filter(None, costs)))
+            kept = len(self.cases) - len(usages)
+            lines.append(
+                f"{arm_title(target.name, target.arm.model)}: {len(usages):,} requests"
+                + (f" ({kept:,} replies are already in {self.run.path})" if kept else "")
+                + f", about {sum(usage.input_tokens or 0 for usage in usages):,} tokens in and "
+                + f"{sum(usage.output_tokens or 0 for usage in usages):,} out; "
+                + (
+                    "its cost is unknown and cannot be capped until the arm has a price."
+                    if None in costs
+                    else f"the cost is about ${dollars:,.2f}, or more if it reasons."
+                )
+            )
+        return lines, total
+
+    def expected_questions(self) -> list[Json]:
+        """For the judge's estimate. The recorded reply stands in for one that is still to come."""
+        unjudged = [job.case for job in self.jobs if judging.is_judged(job.case)]
+        unjudged += [self.cases[key] for key in self._unjudged()]
+        return [q for case in unjudged for q in judging.questions(case, case.recorded or {})]
+
+    def begin(self) -> None:
+        if self.run.control is None:
+            self.run.add(Begun(self.control))
+
+    def ask_judge(self) -> None:
+        if self.judge:
+            answers = [
+                a for t in self.targets for a in answers_of(self.run, t, self.cases).values()
+            ]
+            try:
+                judging.judge_answers(self.judge, self.run, answers, self.cases)
+            except JudgeUnavailable as error:
+                self._judge_problem = str(error)
+
+    def finish(self, problems: Mapping[str, str]) -> Results:
+        """`problems` has, for each arm, why a case went unanswered."""
+        entrants = [self._entrant(t)._replace(baseline=self._baseline(t)) for t in self.targets]
+        unfinished = [
+            f"{entrant.name} lacks {lacking:,} replies ({problems.get(entrant.name)}); "
+            "run the same command again to resume."
+            for entrant in entrants
+            if (lacking := len(self.cases) - len(entrant.answers))
+        ]
+        if unjudged := len(list(self._unjudged())):
+            cause = self._judge_problem or "no valid answer"
+            unfinished.append(f"{unjudged:,} replies are unjudged ({cause}); run again to resume.")
+        if not (unfinished or self.run.finished):
+            self.run.add(Finished())
+        judge = self.judge.version if self.judge else None
+        path = str(self.run.path)
+        return build_results(entrants, self.cases, judge=judge, run=path, unfinished=unfinished)
+
+    def _unjudged(self) -> Iterator[str]:
+        for target in self.targets:
+            for key, answer in answers_of(self.run, target, self.cases).items():
+                if self.judge and judging.awaits_judge(self.judge, answer, self.cases[key]):
+                    yield key
+
+    def _entrant(self, target: Target) -> Entrant:
+        return Entrant(target.name, target.arm.model, answers_of(self.run, target, self.cases))
+
+    def _baseline(self, target: Target) -> Entrant | None:
+        if self.stored is None:
+            control = next((t for t in self.targets if t.name == self.control), target)
+            return None if control is target else self._entrant(control)
+        arms, path = self.stored.answers, self.stored.path
+        only = next(iter(arms)) if len(arms) == 1 else None
+        name = next((n for n in (target.name, self.stored.control, only) if n and n in arms), None)
+        if name is None:
+            raise NetliftError(f"{path} has no replies of {target.name!r} or of its control")
+        answers = {key: answer for key, answer in arms[name].items() if key in self.cases}
+        if not answers:
+            raise NetliftError(
+                f"{path} is a run of other cases; replay the set that it was made of"
+            )
+        return Entrant(f"{name} in {path.name}", "", answers)

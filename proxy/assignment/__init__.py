@@ -1,0 +1,1 @@
+"""Draws a session's arm, and chooses the route for each of its requests."""

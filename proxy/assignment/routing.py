@@ -1,0 +1,94 @@
+"""Decides which arm a session gets, and which arm serves each of its requests. No I/O."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+from proxy.config import Arm, Config, Treatment, Upstream
+from proxy.errors import RequestError
+from proxy.protocols import wire
+from proxy.store.epochs import Epoch
+from proxy.store.records import Assignment
+
+
+class Route(NamedTuple):
+    upstream_name: str
+    upstream: Upstream
+    model: str
+    arm: str | None = None  # None if no experiment claims the model
+    treatments: tuple[Treatment, ...] = ()
+
+
+def default_route(config: Config, model: str) -> Route:
+    name = config.server.default_upstream
+    if name is None:
+        known = [m for experiment in config.experiments.values() for m in experiment.models]
+        message = f"The model {model[:200]!r} is not served here. Known models: {', '.join(known)}"
+        raise RequestError(404, "model_not_found", message)
+    return Route(name, config.upstreams[name], model)
+
+
+def named_arm(epoch: Epoch, model: str) -> str:
+    """For a session that is not drawn: the arm whose model it names, else the control."""
+    if epoch.overrides.promoted:
+        return epoch.overrides.promoted
+    for name in (epoch.arms.control, *epoch.arms.weights):
+        if epoch.arms.definitions[name]["model"] == model and name not in epoch.overrides.paused:
+            return name
+    return epoch.default_arm
+
+
+def upstream_of(epoch: Epoch, arm: str) -> str:
+    return str(epoch.arms.definitions[arm]["upstream"])
+
+
+def arm_on(epoch: Epoch, upstream: str | None, preferred: str) -> str:
+    """An arm that can open what `upstream` holds: `preferred` if it can, or if none can."""
+    arms = (preferred, epoch.arms.control, *epoch.arms.weights)
+    return next((arm for arm in arms if upstream_of(epoch, arm) == upstream), preferred)
+
+
+def arms_share_upstream(epoch: Epoch, holder: str | None) -> bool:
+    drawable = {upstream_of(epoch, arm) for arm, p in epoch.arms.probabilities.items() if p}
+    return len(drawable | ({holder} if holder else set())) == 1
+
+
+def arm_route(config: Config, epoch: Epoch, arm: str, levels: dict[str, str]) -> Route:
+    definition = _parsed(Arm, wire.encode(epoch.arms.definitions[arm]))
+    assert isinstance(definition, Arm)
+    upstream = config.upstreams.get(definition.upstream)
+    if upstream is None:
+        message = f"This session's upstream {definition.upstream!r} is no longer in the config"
+        raise RequestError(503, "upstream_removed", message)
+    factors = (
+        _parsed(Treatment, wire.encode(epoch.factors[factor].definitions[level]))
+        for factor, level in levels.items()
+    )
+    return Route(definition.upstream, upstream, definition.model, arm, (definition, *factors))
+
+
+def session_routes(
+    config: Config, epoch: Epoch, assignment: Assignment, *, sealed: bool, holder: str | None
+) -> list[Route]:
+    """The route to try, then its fallback if it has one.
+
+    A `sealed` request carries state that only `holder` can open, so it goes to no other upstream.
+    """
+    own = assignment.arm
+    gone = upstream_of(epoch, own) not in config.upstreams
+    first = epoch.default_arm if gone or own in epoch.overrides.evacuated else own
+    fallback = epoch.arms.definitions[first].get("fallback")
+    if fallback in epoch.overrides.evacuated:
+        fallback = None
+    arms = [
+        arm for arm in (first, fallback) if arm and upstream_of(epoch, arm) in config.upstreams
+    ] or [first]
+    if sealed and not gone:
+        able = [arm for arm in dict.fromkeys((*arms, own)) if upstream_of(epoch, arm) == holder]
+        home = upstream_of(epoch, own)
+        arms = able or [arm for arm in arms if upstream_of(epoch, arm) == home] or [own]
+    return [arm_route(config, epoch, arm, assignment.drawn_levels) for arm in arms[:2]]
+
+
+@lru_cache(maxsize=1024)
+def _parsed(kind: type[Treatment], definition: bytes) -> Treatment:
+    return kind.model_validate_json(definition)

@@ -1,0 +1,1 @@
+"""Writes turns to the log, behind the reply."""

@@ -1,0 +1,76 @@
+"""Derives what is new in a turn: what the person typed, tool results and the reply's calls."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from proxy import clients, tools
+from proxy.protocols.turn import Action, Message, Request, ToolResult
+from proxy.sessions.lineage import fingerprint
+from proxy.store.records import Turn, link_key
+
+
+class Extract(Struct):
+    """Results and prompts are keyed so that a resent one has the key that it had before."""
+
+    actions: list[Action]
+    results: dict[int, tuple[ToolResult, int | None]]  # with the turn that issued the call
+    prompts: dict[int, str]
+    opening: bool
+
+
+def version(patterns: Sequence[re.Pattern[str]]) -> str:
+    """Changes whenever the same turn could give another extract."""
+    custom = link_key(None, *(pattern.pattern for pattern in patterns)).hex()[:8]
+    return f"{tools.VERSION}+{custom}" if patterns else str(tools.VERSION)
+
+
+def extract(
+    turn: Turn,
+    request: Request,
+    reply: Message,
+    anchor_actions: Sequence[Action],
+    patterns: Sequence[re.Pattern[str]],
+) -> Extract:
+    history = request.messages
+    previous = history[turn.new_from - 1] if turn.new_from else None
+    place = str(turn.anchor_id or (previous and (turn.new_from, fingerprint(previous))))
+    seen: Counter[tuple[str, str]] = Counter()
+
+    def key(kind: str, content: str) -> int:
+        seen[kind, content] += 1
+        digest = link_key(None, place, kind, content, str(seen[kind, content]))
+        return int.from_bytes(digest[:8], signed=True)
+
+    # A reply that broke off has half-written calls, which are not the model's fault.
+    whole = turn.ending == "complete"
+    actions = tools.read_actions(turn.client, reply, request.tools) if whole else []
+    found = Extract(actions, {}, {}, opening=previous is None and not request.state_ids)
+    for issuer, arrived in _exchanges(previous, history[turn.new_from :]):
+        issued_by = turn.anchor_id if issuer is previous else None
+        asked = anchor_actions if issued_by else ()
+        if issuer and not asked:
+            asked = tools.read_actions(turn.client, issuer, request.tools)
+        for result in tools.read_results(turn.client, arrived, asked, patterns):
+            found.results[key("result", result.call_id)] = result, issued_by
+        for message in arrived if turn.kind == "main" else ():
+            # After a failed turn, some clients add the next prompt to the unanswered message.
+            for text in clients.human_parts(turn.client, message) if message.role == "user" else ():
+                found.prompts[key("prompt", text)] = text
+    return found
+
+
+def _exchanges(
+    issuer: Message | None, messages: Sequence[Message]
+) -> Iterator[tuple[Message | None, list[Message]]]:
+    """Each assistant message with what followed it. Clients insert some of their own."""
+    arrived: list[Message] = []
+    for message in messages:
+        if message.role == "assistant":
+            yield issuer, arrived
+            issuer, arrived = message, []
+        else:
+            arrived.append(message)
+    yield issuer, arrived

@@ -1,0 +1,1 @@
+"""Finds the session that a request belongs to, and leaves links for the next request."""

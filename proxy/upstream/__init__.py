@@ -1,0 +1,1 @@
+"""Sends a request to a model, and carries the reply back."""
