@@ -8,7 +8,7 @@ from pathlib import Path
 
 from analysis.audit.answers import parse_labels
 from analysis.audit.sample import Draw, Labels
-from analysis.render.spreadsheet import csv_table
+from analysis.text import csv_table
 from proxy.errors import NetliftError
 
 MAX_SHEET_BYTES = 50 << 20

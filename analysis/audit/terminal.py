@@ -8,7 +8,7 @@ from analysis.audit.accuracy import Accuracy, Share
 from analysis.audit.answers import GUIDE, LEGEND, parse_labels
 from analysis.audit.sample import Audit, Draw, Labels
 from analysis.language.reading import Utterance
-from analysis.render import printable
+from analysis.text import printable
 
 
 def ask_for_labels(audit: Audit, draws: Sequence[Draw]) -> None:

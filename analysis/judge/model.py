@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Generic
 
 from analysis.cost import turn_cost
 from analysis.judge.schema import Answer, parse, strict_schema
-from analysis.render import printable
+from analysis.text import printable
 from proxy.config import Upstream
 from proxy.config.judge import Judge
 from proxy.errors import NetliftError, RequestError

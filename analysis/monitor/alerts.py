@@ -11,7 +11,7 @@ from sqlalchemy import select, update
 from sqlalchemy.exc import IntegrityError
 
 from analysis.monitor.findings import Alert
-from analysis.render import printable
+from analysis.text import printable
 from proxy.errors import NetliftError
 from proxy.store.log import Log
 from proxy.store.schema import TABLES

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec import structs
 
-from analysis.render import printable
+from analysis.text import printable
 from proxy.errors import NetliftError
 from proxy.store.epochs import Epoch, Overrides, overridden_epoch
 from proxy.store.log import Log

@@ -14,9 +14,9 @@ from analysis.monitor.findings import Findings, History
 from analysis.monitor.guardrails import decide, pause_alerts
 from analysis.monitor.quality import check_quality
 from analysis.monitor.spending import Ledger, check_spending
-from analysis.render import printable
 from analysis.report.study import Scope, Study
 from analysis.signals import load_trial
+from analysis.text import printable
 from proxy.config import Config
 from proxy.store.epochs import Epoch
 from proxy.store.log import Log

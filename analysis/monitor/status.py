@@ -10,8 +10,8 @@ from analysis.inference import Bools, Outcome
 from analysis.monitor import traffic
 from analysis.monitor.rounds import Rounds
 from analysis.monitor.spending import Spent, dollars
-from analysis.render import printable
 from analysis.report.study import Study
+from analysis.text import printable
 from proxy.config import Config
 
 _HEADINGS = ("share", "requests", "errors", "sessions", "corrected", "confirmed", "spent")

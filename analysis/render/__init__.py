@@ -3,12 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from analysis.render.escaping import csv_safe, printable
-
 if TYPE_CHECKING:
     from analysis.report import Report
-
-__all__ = ["csv_safe", "printable", "render"]
 
 _WRITERS = {
     "table": ("terminal", "as_table"),

@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from analysis.render import summary
-from analysis.render.spreadsheet import csv_table
 from analysis.report.model import Estimate, Report
+from analysis.text import csv_table
 
 _FIGURES = (
     *("net_improvement", "low", "high", "sequential_low", "sequential_high"),

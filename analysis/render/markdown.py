@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from analysis.render import summary
 from analysis.render.contents import listed
-from analysis.render.escaping import markdown_safe as safe
 from analysis.render.grid import Grid
 from analysis.report.model import Report
+from analysis.text import markdown_safe as safe
 
 
 def as_markdown(report: Report) -> str:

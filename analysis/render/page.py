@@ -10,8 +10,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from analysis.render import advice, charts, details, maps, summary, tables, wording
-from analysis.render.escaping import printable
 from analysis.report.model import Report
+from analysis.text import printable
 
 if TYPE_CHECKING:
     from analysis.render.excerpts import Excerpt

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich.cells import cell_len
 
-from analysis.render.escaping import printable
+from analysis.text import printable
 
 # The light theme. Each becomes a class, by which the style sheet gives it its dark twin.
 INK, MUTED, RULE, PAPER = "#1b222c", "#5a6472", "#dde1e7", "#ffffff"

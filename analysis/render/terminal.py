@@ -10,9 +10,9 @@ from rich.text import Text
 
 from analysis.render import summary
 from analysis.render.contents import listed
-from analysis.render.escaping import printable
 from analysis.render.grid import Grid
 from analysis.report.model import Report
+from analysis.text import printable
 
 NARROWEST, WIDEST = 80, 100
 SCREEN_LINES = 40

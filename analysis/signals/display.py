@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from rich.cells import cell_len, set_cell_size
 
-from analysis.render import printable
 from analysis.signals.listing import Listed
 from analysis.signals.transcript import Entry, Transcript
+from analysis.text import printable
 
 _HEADINGS = ("ID", "STARTED (UTC)", "EXPERIMENT", "ARM", "USER", "CLIENT", "TURNS", "FIRST PROMPT")
 _PROMPT_CELLS = 50

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from analysis.render import printable
+from analysis.text import printable
 from netlift.check import check
 from netlift.options import config_option
 from proxy.clients import CLIENTS

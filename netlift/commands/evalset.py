@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from analysis.history.export import write_jsonl
-from analysis.render.escaping import printable
 from analysis.screening.evalset.sampling import Sample, sample
+from analysis.text import printable
 from netlift.masking import config_masker
 from netlift.options import config_option, output_option
 from netlift.output import open_output

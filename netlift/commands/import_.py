@@ -8,9 +8,9 @@ from analysis.history.importing.profile import Profile, read_profile
 from analysis.history.importing.recorder import FileRecorder
 from analysis.history.importing.tally import Tally
 from analysis.inference import MIN_SESSIONS
-from analysis.render.escaping import printable
 from analysis.render.wording import counted
 from analysis.report.metrics import METRICS
+from analysis.text import printable
 from netlift.masking import config_masker
 from netlift.options import config_option, table_or_json_option
 from proxy.config import load_config

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
-from analysis.render.spreadsheet import csv_table
 from analysis.report.rows import session_columns
 from analysis.report.study import Scope, Study
+from analysis.text import csv_table
 from analysis.window import read_window
 from netlift.api import read_trial
 from netlift.options import (

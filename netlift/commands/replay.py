@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 import msgspec
 
-from analysis.render.escaping import printable
 from analysis.screening.replay.asking import Asker, Target
 from analysis.screening.replay.cases import read_cases
 from analysis.screening.replay.judging import configured_judge
 from analysis.screening.replay.runs import Run, usual_run
 from analysis.screening.replay.screen import Screen
 from analysis.screening.replay.text import as_text
+from analysis.text import printable
 from netlift.experiments import choose_experiment
 from netlift.masking import config_masker
 from netlift.options import config_option, experiment_option, table_or_json_option

@@ -2,9 +2,9 @@
 
 import textwrap
 
-from analysis.render.escaping import printable
 from analysis.screening.replay.results import ArmResult, Figure, Results
 from analysis.screening.replay.scoring import LABELS
+from analysis.text import printable
 
 _VERDICTS = {
     "passed": "Passed: no score is worse than its baseline's by more than chance explains.",

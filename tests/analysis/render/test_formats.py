@@ -10,10 +10,10 @@ import pytest
 from markdown_it import MarkdownIt
 from rich.cells import cell_len
 
-from analysis.render import csv_safe, render, summary, tables
+from analysis.render import render, summary, tables
 from analysis.render.advice import advice
-from analysis.render.escaping import markdown_safe, printable
 from analysis.report import build_report
+from analysis.text import csv_safe, markdown_safe, printable
 from tests.support.reports import HOSTILE, TRIALS, report_of
 from tests.support.trials import NOW, simulate
 

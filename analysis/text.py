@@ -1,6 +1,10 @@
 """Keeps names and transcripts as text in a terminal, a spreadsheet and Markdown."""
 
+import csv
+import io
 import re
+from collections.abc import Iterable
+from itertools import chain
 
 # Control codes, lone surrogates, and the marks that reorder the text around them.
 _UNPRINTABLE = re.compile(
@@ -23,6 +27,16 @@ def printable(text: str, *, lines: bool = False) -> str:
 def csv_safe(text: str) -> str:
     """With an apostrophe before whatever a spreadsheet would run as a formula."""
     return _FORMULA.sub(r"\1'", printable(text))
+
+
+def csv_table(header: Iterable[str], rows: Iterable[Iterable[object]]) -> str:
+    """None is an empty cell."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [csv_safe(cell) if isinstance(cell, str) else cell for cell in row]
+        for row in chain([header], rows)
+    )
+    return text.getvalue()
 
 
 def markdown_safe(text: str) -> str:
