@@ -42,13 +42,13 @@ _KEEP_PROVIDER = ("azure", "bedrock", "vertex_ai", "ollama")
 
 
 @dataclass(frozen=True)
-class Candidate:
+class ServedModel:
     model: str
     upstream_name: str
     upstream: Upstream
 
 
-def candidate(model: str, base_url: str | None, api_key_env: str | None) -> Candidate:
+def served_model(model: str, base_url: str | None, api_key_env: str | None) -> ServedModel:
     """Where a model is served: at the URL given, else by its vendor, else on this machine."""
     model = model.strip()
     if not model or not model.isprintable():
@@ -63,14 +63,14 @@ def candidate(model: str, base_url: str | None, api_key_env: str | None) -> Cand
     given = {"base_url": base_url, "api_key_env": api_key_env}
     fields = known.model_dump(exclude_unset=True) | {k: v for k, v in given.items() if v}
     try:
-        return Candidate(model, name, Upstream(**fields))
+        return ServedModel(model, name, Upstream(**fields))
     except ValidationError as error:
         problem = error.errors()[0]
         option = str(problem["loc"][0]).replace("_", "-")
         raise NetliftError(f"--{option}: {problem['msg'].removeprefix('Value error, ')}") from None
 
 
-def starter_config(control: Candidate, rival: Candidate) -> str:
+def starter_config(control: ServedModel, rival: ServedModel) -> str:
     second = rival.upstream_name
     if second == control.upstream_name and rival.upstream != control.upstream:
         second += "-b"

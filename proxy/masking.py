@@ -1,9 +1,11 @@
 """Hides secrets in what is stored. Nothing here touches the wire."""
 
+import os
 from collections.abc import Iterable
 
 import re2
 
+from proxy.config import Config
 from proxy.protocols import wire
 
 MASK = b"[masked]"
@@ -65,6 +67,12 @@ class Masker:
 
     def mask_text(self, text: str) -> str:
         return str(wire.decode(self.mask_json(wire.encode(text))))
+
+
+def config_masker(config: Config, *, guess: bool = True) -> Masker:
+    """It hides those of the upstreams' keys that are set. These commands work without them."""
+    names = (upstream.api_key_env for upstream in config.upstreams.values())
+    return Masker((os.environ.get(name, "").strip() for name in names if name), guess=guess)
 
 
 def _hide(match: "re2._Match[bytes]") -> bytes:

@@ -7,8 +7,8 @@ import aiohttp
 from proxy.config import Upstream
 from proxy.protocols import wire
 from proxy.protocols.turn import Json, Usage
-from proxy.translate.exchange import Call, Dropped
-from proxy.translate.upstreams import direct, provider
+from proxy.translate.exchange import ChatCall, Dropped
+from proxy.translate.outbound import direct, provider
 
 _CONNECT_SECONDS = 10
 
@@ -26,7 +26,7 @@ def new_session() -> aiohttp.ClientSession:
 async def complete(
     chat: Json, upstream: Upstream, api_key: str | None, session: aiohttp.ClientSession
 ) -> Completion:
-    call = Call(chat | {"stream": False}, upstream, api_key, Dropped())
+    call = ChatCall(chat | {"stream": False}, upstream, api_key, Dropped())
     sending = (
         provider.send(call, _CONNECT_SECONDS) if upstream.provider else direct.send(call, session)
     )

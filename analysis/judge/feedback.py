@@ -34,7 +34,7 @@ _INSTRUCTIONS = "\n".join(
 )
 
 
-class Verdict(Struct):
+class MessageLabels(Struct):
     confirmation: bool
     praise: bool
     complaint: bool
@@ -55,7 +55,7 @@ class LlmJudge:
         upstreams: Mapping[str, Upstream],
         experiments: Iterable[Experiment] = (),
     ) -> None:
-        self._model = JudgeModel(settings, upstreams, _INSTRUCTIONS, Verdict)
+        self._model = JudgeModel(settings, upstreams, _INSTRUCTIONS, MessageLabels)
         self._blindfold = Blindfold(experiments)
         self.version = self._model.version
 
@@ -78,7 +78,7 @@ class LlmJudge:
         return {"reply_before": reply, "message": self._blindfold.cover(message)}
 
 
-def _reading(verdict: Verdict) -> Reading:
+def _reading(verdict: MessageLabels) -> Reading:
     labels = tuple(label for label in LABELS if getattr(verdict, label))
     faults = not set(labels).isdisjoint(NEGATIVE)
     return Reading(

@@ -46,7 +46,7 @@ class JudgeUnavailable(NetliftError):
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CostEstimate:
     model: str
     calls: int
     input_tokens: int
@@ -90,13 +90,13 @@ class JudgeModel(Generic[Answer]):
         self.version = f"judge-{settings.model}-{zlib.crc32(self._prompt.encode()):08x}"
         self.spent = 0.0
 
-    def estimate(self, cases: Sequence[Json]) -> Estimate:
+    def estimate(self, cases: Sequence[Json]) -> CostEstimate:
         size = sum(len(self._prompt) + len(wire.encode(case)) for case in cases)
         tokens_in, tokens_out = round(size / _BYTES_PER_TOKEN), _ANSWER_TOKENS * len(cases)
         # Priced by the call, since one long prompt can cost more than many short ones.
         each = self._cost(Usage(tokens_in // max(len(cases), 1), output_tokens=_ANSWER_TOKENS))
         dollars = None if each is None else each * len(cases)
-        return Estimate(self._settings.model, len(cases), tokens_in, tokens_out, dollars)
+        return CostEstimate(self._settings.model, len(cases), tokens_in, tokens_out, dollars)
 
     def approve(self, cases: Sequence[Json]) -> None:
         """States the cost on stderr, and refuses one above the cap before anything is spent."""

@@ -20,6 +20,7 @@ def strict_schema(answer: type[msgspec.Struct]) -> Json:
                 if isinstance(choice.get("enum", [None])[0], str):
                     choice["type"] = "string"
     root: Json = definitions.pop(answer.__name__)
+    root["title"] = "Verdict"  # part of the judge's version, under which readings are stored
     return root | ({"$defs": definitions} if definitions else {})
 
 

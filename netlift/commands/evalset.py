@@ -4,13 +4,13 @@ from pathlib import Path
 import click
 
 from analysis.history.export import write_jsonl
-from analysis.screening.evalset.sampling import Sample, sample
+from analysis.screening.evalset.sampling import EvalSet, sample
 from analysis.text import printable
-from netlift.masking import config_masker
 from netlift.options import config_option, output_option
 from netlift.output import open_output
 from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.masking import config_masker
 from proxy.store.log import Log
 
 _LEAST_OF_SHARE = 0.8
@@ -42,7 +42,7 @@ def command(config_path: Path, size: int, seed: int, output: Path | None) -> Non
         click.echo(printable(line), err=True)
 
 
-def _summary(drawn: Sample, size: int) -> list[str]:
+def _summary(drawn: EvalSet, size: int) -> list[str]:
     cases, sessions = drawn.cases, drawn.profile.total()
     short = f", all that the log has of the {size:,} asked for" if len(cases) < size else ""
     lines = [f"Cases: {len(cases):,}{short}. Near-duplicates left out: {drawn.near_duplicates:,}."]

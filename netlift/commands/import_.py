@@ -11,10 +11,10 @@ from analysis.inference import MIN_SESSIONS
 from analysis.render.wording import counted
 from analysis.report.metrics import METRICS
 from analysis.text import printable
-from netlift.masking import config_masker
 from netlift.options import config_option, table_or_json_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.masking import config_masker
 from proxy.store.log import Log
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from netlift.options import config_option
-from netlift.starter import LOCAL_URL, Candidate, candidate, starter_config
+from netlift.starter import LOCAL_URL, ServedModel, served_model, starter_config
 from proxy.errors import NetliftError
 
 
@@ -31,11 +31,11 @@ def command(
     Well-known names (gpt-…, claude-…, gemini-…) go to their vendor unless a URL is given.
     bedrock/NAME, vertex_ai/NAME, azure/NAME and ollama/NAME go to that provider.
     """
-    control = candidate(model_a, base_url, api_key_env)
-    rival = candidate(model_b, base_url_b or base_url, api_key_env_b)
+    control = served_model(model_a, base_url, api_key_env)
+    rival = served_model(model_b, base_url_b or base_url, api_key_env_b)
     # One server's key must not be sent to another.
     if not api_key_env_b and _server(rival) == _server(control):
-        rival = candidate(model_b, base_url_b or base_url, api_key_env)
+        rival = served_model(model_b, base_url_b or base_url, api_key_env)
     try:
         with config_path.open("x", encoding="utf-8") as file:
             file.write(starter_config(control, rival))
@@ -57,5 +57,5 @@ def command(
     click.echo("\n".join(lines), err=True)
 
 
-def _server(arm: Candidate) -> str | None:
+def _server(arm: ServedModel) -> str | None:
     return arm.upstream.base_url or arm.upstream.provider

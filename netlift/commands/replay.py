@@ -12,11 +12,11 @@ from analysis.screening.replay.screen import Screen
 from analysis.screening.replay.text import as_text
 from analysis.text import printable
 from netlift.experiments import choose_experiment
-from netlift.masking import config_masker
 from netlift.options import config_option, experiment_option, table_or_json_option
 from netlift.sending import sender
 from proxy.config import Config, Experiment, load_config
 from proxy.errors import NetliftError
+from proxy.masking import config_masker
 
 _EXIT_STATUS = {"regression": 3, "withheld": 4}
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -10,7 +10,7 @@ from proxy.config.serving import Server
 from proxy.errors import RequestError
 from proxy.store.keys import KEY_PREFIX
 from proxy.store.records import ClientKey, key_hash
-from proxy.upstream.headers import bare_token
+from proxy.transport.headers import bare_token
 
 MAX_NAME_CHARS = 256
 

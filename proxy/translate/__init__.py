@@ -14,7 +14,7 @@ import aiohttp
 import msgspec
 
 from proxy.config import Api, Upstream
-from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, USAGE_UNKNOWN, Job, Setup
+from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, USAGE_UNKNOWN, Setup, TranslationJob
 
 __all__ = ["DROPPED_HEADER", "USAGE_HEADER", "USAGE_UNKNOWN", "Translator"]
 
@@ -58,7 +58,7 @@ class Translator:
                 timeout=aiohttp.ClientTimeout(sock_read=self._idle_timeout),
                 headers={"authorization": self._setup.secret},
             )
-        job = Job(
+        job = TranslationJob(
             api=api,
             upstream=upstream.model_dump(mode="json", exclude_none=True),
             api_key=api_key,

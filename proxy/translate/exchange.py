@@ -27,7 +27,7 @@ class Dropped(set[str]):
 
 
 @dataclass
-class Call:
+class ChatCall:
     """One request on its way to an upstream."""
 
     chat: Json
@@ -37,7 +37,7 @@ class Call:
 
 
 @dataclass
-class Summary:
+class ReplySummary:
     """What is known of a reply besides its content. It fills in as the deltas are read."""
 
     model: str
@@ -55,9 +55,9 @@ class Summary:
 
 
 @dataclass
-class Answer:
+class ChatReply:
     headers: Mapping[str, str]
-    summary: Summary
+    summary: ReplySummary
     deltas: AsyncIterator[Json]  # an empty one is a sign of life
 
 

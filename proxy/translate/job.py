@@ -18,7 +18,7 @@ class Setup(Struct, frozen=True):
     connect_timeout: float
 
 
-class Job(Struct, frozen=True):
+class TranslationJob(Struct, frozen=True):
     """The first line of each request to the child. The client's body follows it."""
 
     api: Api

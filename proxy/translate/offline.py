@@ -1,6 +1,6 @@
 """Loads litellm so that it calls nobody but the upstream, and calls that once.
 
-litellm reads these variables as it is imported. The `clients` and `upstreams` packages
+litellm reads these variables as it is imported. The `inbound` and `outbound` packages
 therefore import this module before any of their own modules can import litellm.
 """
 

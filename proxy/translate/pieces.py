@@ -21,7 +21,7 @@ from proxy.protocols.wire import (
     decode_object,
     text_parts,
 )
-from proxy.translate.exchange import Summary
+from proxy.translate.exchange import ReplySummary
 
 Events = Iterator[Json]
 
@@ -48,7 +48,7 @@ class Piece:
         return {"type": "thinking", "thinking": self.text, "signature": self.seal}
 
 
-class Writer(ABC):
+class EventWriter(ABC):
     """Writes a reply as the stream events of one API.
 
     litellm has writers too, but they fill in usage by counting tokens, give a cut-off stream a
@@ -68,7 +68,7 @@ class Writer(ABC):
     def close(self, piece: Piece) -> Events: ...
 
     @abstractmethod
-    def finish(self, reason: str, summary: Summary) -> Events: ...
+    def finish(self, reason: str, summary: ReplySummary) -> Events: ...
 
     def partial(self) -> Json:
         """What an error event must know of the stream so far."""
@@ -76,7 +76,7 @@ class Writer(ABC):
 
 
 class Sequencer:
-    def __init__(self, writer: Writer, summary: Summary, used_ids: Iterable[str]) -> None:
+    def __init__(self, writer: EventWriter, summary: ReplySummary, used_ids: Iterable[str]) -> None:
         self._writer = writer
         self._summary = summary
         self._used_ids = set(used_ids)

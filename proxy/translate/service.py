@@ -15,12 +15,12 @@ from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, sse, wire
 from proxy.protocols.turn import Json
 from proxy.translate import failures
-from proxy.translate.clients import CLIENTS
-from proxy.translate.exchange import Answer, Call, Dropped, UpstreamError
+from proxy.translate.exchange import ChatCall, ChatReply, Dropped, UpstreamError
 from proxy.translate.history import mended
-from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Job, Setup
-from proxy.translate.pieces import Sequencer, Writer
-from proxy.translate.upstreams import direct, provider
+from proxy.translate.inbound import INBOUND
+from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Setup, TranslationJob
+from proxy.translate.outbound import direct, provider
+from proxy.translate.pieces import EventWriter, Sequencer
 
 _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
 _SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")
@@ -36,7 +36,7 @@ def application(setup: Setup) -> web.Application:
         if not (secret.isascii() and hmac.compare_digest(secret, setup.secret)):
             raise web.HTTPForbidden
         head, _, body = (await request.content.read()).partition(b"\n")
-        job = msgspec.json.decode(head, type=Job)
+        job = msgspec.json.decode(head, type=TranslationJob)
         return await _Translation(job, session, setup).answer(request, body)
 
     async def close(_: web.Application) -> None:
@@ -49,7 +49,7 @@ def application(setup: Setup) -> web.Application:
 
 
 class _Translation:
-    def __init__(self, job: Job, session: aiohttp.ClientSession, setup: Setup) -> None:
+    def __init__(self, job: TranslationJob, session: aiohttp.ClientSession, setup: Setup) -> None:
         self._api = job.api
         self._protocol = PROTOCOLS[job.api]
         self._session = session
@@ -62,9 +62,9 @@ class _Translation:
         try:
             body = wire.decode_request(data)
             streamed = body.get("stream") is True
-            chat, writer = CLIENTS[self._api](body, self._upstream, self._dropped)
+            chat, writer = INBOUND[self._api](body, self._upstream, self._dropped)
             chat["messages"] = mended(chat["messages"], self._dropped)
-            call = Call(chat | {"stream": streamed}, self._upstream, self._key, self._dropped)
+            call = ChatCall(chat | {"stream": streamed}, self._upstream, self._key, self._dropped)
             used_ids = _call_ids(chat)
             async with self._send(call) as answer:
                 batches = _batches(answer, Sequencer(writer, answer.summary, used_ids))
@@ -79,12 +79,12 @@ class _Translation:
             message = f"The request cannot be translated to the upstream's API ({cause})"
             return self._error(RequestError(400, "not_translatable", message))
 
-    def _send(self, call: Call) -> AbstractAsyncContextManager[Answer]:
+    def _send(self, call: ChatCall) -> AbstractAsyncContextManager[ChatReply]:
         if call.upstream.provider:
             return provider.send(call, self._setup.connect_timeout)
         return direct.send(call, self._session)
 
-    async def _whole(self, answer: Answer, batches: AsyncIterator[list[Json]]) -> web.Response:
+    async def _whole(self, answer: ChatReply, batches: AsyncIterator[list[Json]]) -> web.Response:
         assembler = self._protocol.assembler()
         async for events in batches:
             for event in events:
@@ -99,9 +99,9 @@ class _Translation:
     async def _stream(
         self,
         request: web.Request,
-        answer: Answer,
+        answer: ChatReply,
         batches: AsyncIterator[list[Json]],
-        writer: Writer,
+        writer: EventWriter,
     ) -> web.StreamResponse:
         response = web.StreamResponse(headers=self._headers(answer.headers))
         response.content_type = "text/event-stream"
@@ -139,7 +139,7 @@ class _Translation:
         return [value for value in found if isinstance(value, str) and len(value) > 5]
 
 
-async def _batches(answer: Answer, sequencer: Sequencer) -> AsyncIterator[list[Json]]:
+async def _batches(answer: ChatReply, sequencer: Sequencer) -> AsyncIterator[list[Json]]:
     """The client's events for each delta. A cut-off reply gets no ending."""
     try:
         async for delta in answer.deltas:

@@ -18,7 +18,7 @@ from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS
 from proxy.server.access import is_loopback
 from proxy.translate import Translator
-from proxy.upstream import headers as header_rules
+from proxy.transport import headers as header_rules
 
 # Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
 _KEEP_ALIVE_SECONDS = 4

@@ -9,7 +9,7 @@ from multidict import CIMultiDict
 
 from proxy.protocols import Protocol, sse, wire
 from proxy.protocols.turn import Ending, Json
-from proxy.upstream import headers as header_rules
+from proxy.transport import headers as header_rules
 from proxy.upstream.blinding import StreamBlinder, rename_model
 from proxy.upstream.deadline import Deadline
 

@@ -20,7 +20,7 @@ def shape(
     raw: bytes, request: Request, model: str, upstream: Upstream, treatments: Sequence[Treatment]
 ) -> Shaped:
     """Fields that nothing touches keep their very bytes."""
-    edit = _Edit(raw, request.body)
+    edit = _BodyEdit(raw, request.body)
     edit.put(["model"], model)
     asked_for_usage = wire.as_object(request.body.get("stream_options")).get("include_usage")
     usage_added = request.api == "chat" and request.stream and not asked_for_usage
@@ -49,7 +49,7 @@ def _is_billing_header(block: object) -> bool:
     return wire.as_text(wire.as_object(block).get("text")).startswith("x-anthropic-billing-header")
 
 
-class _Edit:
+class _BodyEdit:
     """Changes a body by paths such as reasoning.effort, leaving the client's own copy alone."""
 
     def __init__(self, raw: bytes, body: Json) -> None:

@@ -4,7 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 
 from analysis.report.table import UNCATEGORISED
-from analysis.screening.evalset.case import CaseKind
+from analysis.screening.case import CaseKind
 from analysis.signals import Entry, Transcript
 
 _CONTEXT_CHARS = 1_000

@@ -11,9 +11,9 @@ from functools import partial
 
 import msgspec
 
+from analysis.screening.case import Case, CaseKind
 from analysis.screening.evalset import chat
 from analysis.screening.evalset.candidates import Candidate, candidates
-from analysis.screening.evalset.case import Case, CaseKind
 from analysis.screening.evalset.similarity import Shingles, near, shingles
 from analysis.signals import read_transcripts
 from analysis.signals.progress import progress
@@ -31,14 +31,14 @@ Stratum = tuple[str, CaseKind]
 
 
 @dataclass
-class Sample:
+class EvalSet:
     cases: list[Case]
     profile: Counter[str]  # category -> sessions
     near_duplicates: int
     notes: list[str]
 
 
-def sample(log: Log, config: Config, masker: Masker, *, size: int, seed: int) -> Sample:
+def sample(log: Log, config: Config, masker: Masker, *, size: int, seed: int) -> EvalSet:
     rank = partial(_rank, seed)
     most = max(_LEAST_SESSIONS_READ, _SESSIONS_READ_PER_CASE * size)
     ids = sorted(session_ids(log), key=rank)[:most]
@@ -57,7 +57,7 @@ def sample(log: Log, config: Config, masker: Masker, *, size: int, seed: int) ->
     draw = _Draw([step for _, step in ranked], profile, partial(_case, log, masker))
     cases = sorted(draw.take(size), key=lambda case: rank(case.id))
     note = f"The messages of {unread:,} sessions were not read, so their corrections are missed."
-    return Sample(cases, profile, draw.near_duplicates, [note] * bool(unread))
+    return EvalSet(cases, profile, draw.near_duplicates, [note] * bool(unread))
 
 
 def _rank(seed: int, name: str) -> bytes:

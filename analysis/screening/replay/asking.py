@@ -7,9 +7,9 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from analysis.cost import turn_cost
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from analysis.screening.evalset.chat import chat_reply
-from analysis.screening.replay.runs import Answer, Run
+from analysis.screening.replay.runs import ArmAnswer, Run
 from analysis.signals.progress import progress
 from proxy.config import Arm
 from proxy.masking import Masker
@@ -53,7 +53,7 @@ class Target(NamedTuple):
         return turn_cost(usage, self.arm.model, self.provider, self.arm.price)
 
 
-class Job(NamedTuple):
+class ReplayJob(NamedTuple):
     target: Target
     key: str
     case: Case
@@ -70,17 +70,17 @@ class Job(NamedTuple):
         return Usage(round(sent / _BYTES_PER_TOKEN), output_tokens=output)
 
 
-def answers_of(run: Run, target: Target, cases: Mapping[str, Case]) -> dict[str, Answer]:
+def answers_of(run: Run, target: Target, cases: Mapping[str, Case]) -> dict[str, ArmAnswer]:
     """Those that the arm, as it is now defined, gave to these cases."""
     stored, definition = run.answers.get(target.name, {}), target.definition
     return {k: stored[k] for k in cases if k in stored and stored[k].definition == definition}
 
 
-def missing_jobs(run: Run, targets: Sequence[Target], cases: Mapping[str, Case]) -> list[Job]:
+def missing_jobs(run: Run, targets: Sequence[Target], cases: Mapping[str, Case]) -> list[ReplayJob]:
     """Case by case, so that a run that stops early still has pairs."""
     done = [answers_of(run, target, cases) for target in targets]
     return [
-        Job(target, key, case)
+        ReplayJob(target, key, case)
         for key, case in cases.items()
         for target, answers in zip(targets, done, strict=True)
         if key not in answers
@@ -94,8 +94,8 @@ class Asker:
         self._spent = 0.0
         self._failures: Counter[str] = Counter()
 
-    async def ask(self, jobs: Sequence[Job], concurrency: int) -> None:
-        async def work(waiting: Iterator[Job]) -> None:
+    async def ask(self, jobs: Sequence[ReplayJob], concurrency: int) -> None:
+        async def work(waiting: Iterator[ReplayJob]) -> None:
             for job in waiting:
                 if self._spent >= self._cap:
                     self.problems[job.target.name] = f"the run has spent its cap of ${self._cap:g}"
@@ -107,7 +107,7 @@ class Asker:
         with progress("Replaying", len(jobs)) as advance:
             await asyncio.gather(*(work(shared) for _ in range(concurrency)))
 
-    async def _ask(self, job: Job) -> None:
+    async def _ask(self, job: ReplayJob) -> None:
         name = job.target.name
         for attempt in range(1, _ATTEMPTS + 1):
             response = await self._send(job.target.arm, job.request)
@@ -126,12 +126,12 @@ class Asker:
                 )
         self._failures[name] += 1
 
-    def _read(self, job: Job, response: Response) -> Answer | None:
+    def _read(self, job: ReplayJob, response: Response) -> ArmAnswer | None:
         """None if the fault lies with the upstream, and a later try may do better."""
         target, data = job.target, self._masker.mask_json(response.body)
         body = wire.decode_object(data)
         reply = PROTOCOLS["chat"].read_reply(body or {})
-        answer = Answer(
+        answer = ArmAnswer(
             case=job.case.id,
             key=job.key,
             arm=target.name,

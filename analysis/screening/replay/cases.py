@@ -7,7 +7,7 @@ import msgspec
 
 from analysis.history.importing.files import Unreadable, read_records
 from analysis.history.importing.formats.openai import ROLES, is_message
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from proxy.errors import NetliftError
 from proxy.protocols.wire import canonical_json
 

@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, structs
 
 from analysis.judge.model import JudgeModel
-from analysis.screening.evalset.case import Case
-from analysis.screening.replay.runs import Answer, Run
+from analysis.screening.case import Case
+from analysis.screening.replay.runs import ArmAnswer, Run
 from analysis.screening.replay.scoring import read_step
 from analysis.signals.progress import progress
 from proxy.config import Config
@@ -27,17 +27,17 @@ _LATEST_MESSAGES = 8
 _ANSWERS_AT_ONCE = 16
 
 
-class Verdict(Struct):
+class Ruling(Struct):
     first_meets_correction: bool
     second_meets_correction: bool
 
 
-Judge = JudgeModel[Verdict]
+CorrectionJudge = JudgeModel[Ruling]
 
 
-def configured_judge(config: Config) -> Judge | None:
+def configured_judge(config: Config) -> CorrectionJudge | None:
     settings = config.signals.judge
-    return JudgeModel(settings, config.upstreams, _INSTRUCTIONS, Verdict) if settings else None
+    return JudgeModel(settings, config.upstreams, _INSTRUCTIONS, Ruling) if settings else None
 
 
 def is_judged(case: Case) -> bool:
@@ -58,7 +58,7 @@ def questions(case: Case, reply: Json) -> list[Json]:
 
 
 def judge_answers(
-    judge: Judge, run: Run, answers: Sequence[Answer], cases: Mapping[str, Case]
+    judge: CorrectionJudge, run: Run, answers: Sequence[ArmAnswer], cases: Mapping[str, Case]
 ) -> None:
     waiting = [a for a in answers if awaits_judge(judge, a, cases[a.key])]
     if not waiting:
@@ -74,7 +74,7 @@ def judge_answers(
             advance(len(batch))
 
 
-def awaits_judge(judge: Judge, answer: Answer, case: Case) -> bool:
+def awaits_judge(judge: CorrectionJudge, answer: ArmAnswer, case: Case) -> bool:
     return is_judged(case) and answer.reply is not None and answer.judge != judge.version
 
 

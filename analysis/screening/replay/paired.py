@@ -14,7 +14,7 @@ from statsmodels.stats.proportion import binom_test
 from analysis.inference.intervals import ALPHA, fixed_width
 
 
-class Difference(NamedTuple):
+class PairedDifference(NamedTuple):
     mean: float
     low: float
     high: float
@@ -29,7 +29,7 @@ class Difference(NamedTuple):
         return float(binom_test(self.better, differing, alternative="smaller")) if differing else 1
 
 
-def difference(pairs: Iterable[tuple[str, float]]) -> Difference:
+def difference(pairs: Iterable[tuple[str, float]]) -> PairedDifference:
     """From each case's session and difference.
 
     The interval is Bonett and Price's adjusted Wald interval for paired proportions (2012), which
@@ -46,7 +46,7 @@ def difference(pairs: Iterable[tuple[str, float]]) -> Difference:
     centre = mean * cases / padded
     residuals = (total - centre * size for total, size in [*seen, (usual, usual), (-usual, usual)])
     half = fixed_width() * math.sqrt(sum(r * r for r in residuals)) / padded
-    return Difference(
+    return PairedDifference(
         mean,
         max(min(centre - half, mean), -1),
         min(max(centre + half, mean), 1),
@@ -56,7 +56,7 @@ def difference(pairs: Iterable[tuple[str, float]]) -> Difference:
     )
 
 
-def regressions(differences: Sequence[Difference]) -> list[bool]:
+def regressions(differences: Sequence[PairedDifference]) -> list[bool]:
     """Which are worse, with at most ALPHA / 2 of unchanged models failing on any of them.
 
     This is Tarone's form of Bonferroni's correction (1990): a test whose sessions differ too

@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from analysis.screening.replay import paired
-from analysis.screening.replay.paired import Difference
-from analysis.screening.replay.runs import Answer
+from analysis.screening.replay.paired import PairedDifference
+from analysis.screening.replay.runs import ArmAnswer
 from analysis.screening.replay.scoring import LABELS, Scores, score
 
 NOTICE = (
@@ -21,7 +21,7 @@ NOTICE = (
 # With fewer, even a loss in every session could be chance.
 LEAST_SESSIONS = 6
 
-Verdict = Literal["passed", "regression", "withheld", "not_compared"]
+Ruling = Literal["passed", "regression", "withheld", "not_compared"]
 
 
 class Figure(Struct, kw_only=True):
@@ -48,7 +48,7 @@ class ArmResult(Struct, kw_only=True):
 
 class Results(Struct, kw_only=True):
     notice: str = NOTICE
-    verdict: Verdict
+    verdict: Ruling
     cases: int
     run: str
     warnings: list[str]
@@ -58,7 +58,7 @@ class Results(Struct, kw_only=True):
 class Entrant(NamedTuple):
     name: str
     model: str
-    answers: Mapping[str, Answer]
+    answers: Mapping[str, ArmAnswer]
     baseline: "Entrant | None" = None
 
 
@@ -73,7 +73,7 @@ def build_results(
     """`unfinished` says what the run still lacks. Only the scores of this `judge` count."""
     arms, doubts = [], list(unfinished)
     warnings: list[str] = []
-    tested: list[tuple[ArmResult, str, Difference]] = []
+    tested: list[tuple[ArmResult, str, PairedDifference]] = []
     for entrant in entrants:
         scores = _scores(entrant, cases, judge)
         base = _scores(entrant.baseline, cases, judge) if entrant.baseline else None
@@ -96,7 +96,7 @@ def build_results(
     if 0 < (most := max((found.sessions for _, _, found in tested), default=0)) < LEAST_SESSIONS:
         thin = f"It takes {LEAST_SESSIONS} sessions to show a regression; these cases have {most}."
         (doubts if any(found.mean < 0 for _, _, found in tested) else warnings).append(thin)
-    verdict: Verdict = "withheld" if doubts else "passed" if tested else "not_compared"
+    verdict: Ruling = "withheld" if doubts else "passed" if tested else "not_compared"
     return Results(
         verdict="regression" if any(flags) else verdict,
         cases=len(cases),
@@ -115,7 +115,7 @@ def _scores(entrant: Entrant, cases: Mapping[str, Case], judge: str | None) -> d
 
 def _figures(
     cases: Mapping[str, Case], scores: dict[str, Scores], base: dict[str, Scores] | None
-) -> tuple[dict[str, Figure], dict[str, Difference]]:
+) -> tuple[dict[str, Figure], dict[str, PairedDifference]]:
     figures, differences = {}, {}
     for metric in LABELS:
         own, other = (

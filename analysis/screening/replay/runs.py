@@ -17,7 +17,7 @@ class Begun(Struct, tag="netlift_replay"):
     control: str
 
 
-class Answer(Struct, tag="answer", kw_only=True):
+class ArmAnswer(Struct, tag="answer", kw_only=True):
     """A later line for the same case and arm replaces an earlier one."""
 
     case: str  # its id, for people
@@ -41,13 +41,13 @@ class Run:
         self.path = path
         self.control: str | None = None
         self.finished = False
-        self.answers: dict[str, dict[str, Answer]] = {}  # by arm, then key
+        self.answers: dict[str, dict[str, ArmAnswer]] = {}  # by arm, then key
         self.damaged_lines: list[int] = []  # each is a reply that is missing
         self._appended = False
         if path.exists() and path.stat().st_size:
             self._read()
 
-    def add(self, line: Begun | Answer | Finished) -> None:
+    def add(self, line: Begun | ArmAnswer | Finished) -> None:
         try:
             with open(self.path, "ab", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
                 if file.tell() and not self._appended:
@@ -58,18 +58,18 @@ class Run:
         self._appended = True
         self._take(line)
 
-    def _take(self, line: Begun | Answer | Finished) -> None:
+    def _take(self, line: Begun | ArmAnswer | Finished) -> None:
         self.finished = isinstance(line, Finished)
         if isinstance(line, Begun):
             self.control = line.control
-        elif isinstance(line, Answer):
+        elif isinstance(line, ArmAnswer):
             self.answers.setdefault(line.arm, {})[line.key] = line
 
     def _read(self) -> None:
         try:
             for line, value in read_records(self.path, lambda n, _: self.damaged_lines.append(n)):
                 try:
-                    self._take(msgspec.convert(value, Begun | Answer | Finished))
+                    self._take(msgspec.convert(value, Begun | ArmAnswer | Finished))
                 except msgspec.ValidationError:
                     self.damaged_lines.append(line)
         except Unreadable as error:

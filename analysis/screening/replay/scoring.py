@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from analysis.screening.evalset.chat import FREEFORM
 from analysis.screening.evalset.similarity import near, shingles
 from analysis.signals import UNSAFE, command_findings

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from analysis.judge.model import JudgeUnavailable
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from analysis.screening.replay import judging
-from analysis.screening.replay.asking import Job, Target, answers_of, missing_jobs
-from analysis.screening.replay.judging import Judge
+from analysis.screening.replay.asking import ReplayJob, Target, answers_of, missing_jobs
+from analysis.screening.replay.judging import CorrectionJudge
 from analysis.screening.replay.results import Entrant, Results, build_results
 from analysis.screening.replay.runs import Begun, Finished, Run
 from analysis.screening.replay.text import arm_title
@@ -22,7 +22,7 @@ class Screen:
     control: str
     run: Run
     stored: Run | None  # if given, it is every arm's baseline
-    judge: Judge | None
+    judge: CorrectionJudge | None
     _judge_problem: str | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
@@ -31,7 +31,7 @@ class Screen:
             self._baseline(target)
 
     @property
-    def jobs(self) -> list[Job]:
+    def jobs(self) -> list[ReplayJob]:
         return missing_jobs(self.run, self.targets, self.cases)
 
     def estimate(self) -> tuple[list[str], float]:

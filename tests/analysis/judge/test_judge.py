@@ -9,7 +9,7 @@ import pytest
 
 from analysis.judge import JudgeUnavailable, LlmJudge
 from analysis.judge.blindfold import Blindfold
-from analysis.judge.feedback import Verdict
+from analysis.judge.feedback import MessageLabels
 from analysis.language.reading import TOPICS, Utterance
 from proxy.config import Experiment, Upstream
 from proxy.config.judge import Judge
@@ -80,7 +80,7 @@ def test_the_blindfold_covers_the_arms_own_models_and_no_ordinary_word():
 
 
 def test_the_answers_topics_are_the_classifiers():
-    assert get_args(Verdict.__annotations__["topic"]) == TOPICS
+    assert get_args(MessageLabels.__annotations__["topic"]) == TOPICS
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,10 @@
 import pytest
 
-from proxy.translate.exchange import Summary
-from proxy.translate.pieces import Sequencer, Writer
+from proxy.translate.exchange import ReplySummary
+from proxy.translate.pieces import EventWriter, Sequencer
 
 
-class Notes(Writer):
+class Notes(EventWriter):
     def start(self, model):
         yield from ()
 
@@ -26,7 +26,7 @@ def call(arguments="", name=None, **fields):
 
 
 def written(deltas, used_ids=(), reason="stop"):
-    sequencer = Sequencer(Notes(), Summary("m"), used_ids)
+    sequencer = Sequencer(Notes(), ReplySummary("m"), used_ids)
     notes = [note for delta in deltas for note in sequencer.feed(delta)]
     *notes, (_, reason) = notes + list(sequencer.finish(reason))
     pieces, is_open = [], False
@@ -92,5 +92,5 @@ def test_text_waits_for_an_unfinished_call():
 
 
 def test_a_call_is_written_while_it_arrives():
-    sequencer = Sequencer(Notes(), Summary("m"), ())
+    sequencer = Sequencer(Notes(), ReplySummary("m"), ())
     assert list(sequencer.feed(call("{", "f", id="a"))) == [("open", "f", "a"), ("text", "{")]

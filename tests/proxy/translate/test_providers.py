@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Usage
-from proxy.translate.job import Job, Setup
+from proxy.translate.job import Setup, TranslationJob
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|on the instance is depre)")
 
@@ -58,7 +58,7 @@ async def ask(monkeypatch):
         monkeypatch.setattr(socket, "getaddrinfo", no_lookup)
 
         async def ask(api, upstream, model, key=KEY, secret="secret", **fields):
-            job = msgspec.json.encode(Job(api, upstream, key, {}))
+            job = msgspec.json.encode(TranslationJob(api, upstream, key, {}))
             body = json.dumps(request(api) | {"model": model} | fields).encode()
             response = await client.post(
                 "/", data=job + b"\n" + body, headers={"authorization": secret}

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from analysis.screening.evalset.case import Case
+from analysis.screening.case import Case
 from analysis.screening.evalset.chat import FREEFORM
 from analysis.screening.replay.scoring import score
 

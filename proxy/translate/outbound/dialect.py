@@ -8,7 +8,7 @@ from openai.types.chat.completion_create_params import CompletionCreateParamsBas
 
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects
-from proxy.translate.exchange import Call
+from proxy.translate.exchange import ChatCall
 
 _CHAT_PARAMETERS = CompletionCreateParamsBase.__annotations__.keys()
 
@@ -20,7 +20,7 @@ class Dialect(ABC):
         return {"authorization": f"Bearer {api_key}"} if api_key else {}
 
     @abstractmethod
-    def request(self, call: Call) -> Json: ...
+    def request(self, call: ChatCall) -> Json: ...
 
     @abstractmethod
     def read_event(self, event: Json) -> Iterator[Json]:
@@ -31,7 +31,7 @@ class Dialect(ABC):
         """The choices that an unstreamed reply would have streamed."""
 
 
-def sort_parameters(call: Call, supported: Collection[str]) -> tuple[Json, Json]:
+def sort_parameters(call: ChatCall, supported: Collection[str]) -> tuple[Json, Json]:
     """Those that litellm can map, and those foreign to chat. The rest are named as dropped."""
     mapped, foreign = {}, {}
     for key, value in call.chat.items():
@@ -46,7 +46,7 @@ def sort_parameters(call: Call, supported: Collection[str]) -> tuple[Json, Json]
     return mapped, foreign
 
 
-def name_unsealed_reasoning(call: Call) -> None:
+def name_unsealed_reasoning(call: ChatCall) -> None:
     """Messages and Responses take back only the reasoning that they sealed."""
     for message in call.chat["messages"]:
         blocks = as_objects(message.get("thinking_blocks"))

@@ -13,12 +13,12 @@ import msgspec
 from proxy.config import Api
 from proxy.protocols import PROTOCOLS, Protocol, sse, wire
 from proxy.protocols.turn import Json
-from proxy.translate.exchange import Answer, Call, Summary, UpstreamError
+from proxy.translate.exchange import ChatCall, ChatReply, ReplySummary, UpstreamError
 from proxy.translate.failures import read_error
-from proxy.translate.upstreams.chat import ChatDialect
-from proxy.translate.upstreams.dialect import Dialect, reasoning_tokens
-from proxy.translate.upstreams.messages import MessagesDialect
-from proxy.translate.upstreams.responses import ResponsesDialect
+from proxy.translate.outbound.chat import ChatDialect
+from proxy.translate.outbound.dialect import Dialect, reasoning_tokens
+from proxy.translate.outbound.messages import MessagesDialect
+from proxy.translate.outbound.responses import ResponsesDialect
 
 _DIALECTS: dict[Api, Callable[[], Dialect]] = {
     "chat": ChatDialect,
@@ -42,7 +42,7 @@ def new_session(connect_timeout: float) -> aiohttp.ClientSession:
 
 
 @asynccontextmanager
-async def send(call: Call, session: aiohttp.ClientSession) -> AsyncIterator[Answer]:
+async def send(call: ChatCall, session: aiohttp.ClientSession) -> AsyncIterator[ChatReply]:
     api = call.upstream.apis[0]
     protocol, dialect = PROTOCOLS[api], _DIALECTS[api]()
     body = aiohttp.BytesPayload(_encode(dialect.request(call)))
@@ -53,10 +53,10 @@ async def send(call: Call, session: aiohttp.ClientSession) -> AsyncIterator[Answ
         ) as response:
             if response.status >= 300:
                 raise await _error(response)
-            summary = Summary(call.chat["model"])
+            summary = ReplySummary(call.chat["model"])
             streamed = call.chat["stream"] and response.content_type != "application/json"
             read = _read_stream if streamed else _read_body
-            yield Answer(response.headers, summary, read(response, protocol, dialect, summary))
+            yield ChatReply(response.headers, summary, read(response, protocol, dialect, summary))
     except (aiohttp.ClientError, TimeoutError) as error:
         message = f"The upstream cannot be reached ({type(error).__name__})"
         raise UpstreamError(502, "upstream_unreachable", message) from error
@@ -88,7 +88,7 @@ def _check_size(data: bytearray) -> None:
 
 
 async def _read_body(
-    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: Summary
+    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: ReplySummary
 ) -> AsyncIterator[Json]:
     body = wire.decode_object(await _read_all(response))
     if body is None:
@@ -100,7 +100,7 @@ async def _read_body(
 
 
 async def _read_stream(
-    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: Summary
+    response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: ReplySummary
 ) -> AsyncIterator[Json]:
     assembler, reason = protocol.assembler(), None
     async for payload in _payloads(response):
@@ -134,7 +134,7 @@ async def _payloads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         return  # the events so far tell whether the reply was whole
 
 
-def _summarize(body: Json, protocol: Protocol, summary: Summary) -> None:
+def _summarize(body: Json, protocol: Protocol, summary: ReplySummary) -> None:
     reply = protocol.read_reply(body)
     if reply.error:
         raise read_error(None, body.get("error") or reply.error)

@@ -14,10 +14,10 @@ from litellm.responses.litellm_completion_transformation.transformation import (
 from proxy.config import Upstream
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
-from proxy.translate.clients.chat import openai_tier, openai_usage, without_idle_tool_options
-from proxy.translate.clients.toolbox import Toolbox, as_function_item, flat_name
-from proxy.translate.exchange import Dropped, Summary, refusal
-from proxy.translate.pieces import Events, Piece, Writer, new_id
+from proxy.translate.exchange import Dropped, ReplySummary, refusal
+from proxy.translate.inbound.chat import openai_tier, openai_usage, without_idle_tool_options
+from proxy.translate.inbound.toolbox import Toolbox, as_function_item, flat_name
+from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 _NEEDS_STATE = ("previous_response_id", "conversation", "prompt", "background")
 _STATEFUL_ITEMS = ("item_reference", "compaction", "compaction_summary", "compaction_trigger")
@@ -33,7 +33,7 @@ _ECHOED = ("instructions", "temperature", "top_p", "max_output_tokens", "reasoni
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writer]:
+def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
     for key in _NEEDS_STATE:
         if body.get(key):
             raise refusal(f"`{key}`", "it keeps no state, so send the whole history in `input`")
@@ -111,7 +111,7 @@ def _tools(choice: object, toolbox: Toolbox, dropped: Dropped) -> Json:
     return {"tools": list(functions.values()), "tool_choice": choice}
 
 
-class _ResponsesWriter(Writer):
+class _ResponsesWriter(EventWriter):
     def __init__(self, body: Json, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self._response: Json = {key: body.get(key) for key in _ECHOED} | {
@@ -183,7 +183,7 @@ class _ResponsesWriter(Writer):
         yield self._event("output_item.done", output_index=len(self._output), item=item)
         self._output.append(item)
 
-    def finish(self, reason: str, summary: Summary) -> Events:
+    def finish(self, reason: str, summary: ReplySummary) -> Events:
         status = "incomplete" if reason in _INCOMPLETE else "completed"
         ending = {
             "status": status,

@@ -12,8 +12,8 @@ from litellm.types.utils import ModelResponse
 
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object
-from proxy.translate.exchange import Call
-from proxy.translate.upstreams.dialect import (
+from proxy.translate.exchange import ChatCall
+from proxy.translate.outbound.dialect import (
     Dialect,
     chunk_choices,
     name_unsealed_reasoning,
@@ -41,7 +41,7 @@ class MessagesDialect(Dialect):
         keys = {"x-api-key": api_key} | super().headers(api_key) if api_key else {}
         return self._headers | keys
 
-    def request(self, call: Call) -> Json:
+    def request(self, call: ChatCall) -> Json:
         model = call.chat["model"]
         supported = set(self._config.get_supported_openai_params(model)) - {"extra_headers"}
         name_unsealed_reasoning(call)

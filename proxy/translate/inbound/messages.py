@@ -8,10 +8,10 @@ from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthr
 from proxy.config import Upstream
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
-from proxy.translate.clients.chat import without_idle_tool_options
-from proxy.translate.exchange import Dropped, Summary
+from proxy.translate.exchange import Dropped, ReplySummary
+from proxy.translate.inbound.chat import without_idle_tool_options
 from proxy.translate.job import USAGE_UNKNOWN
-from proxy.translate.pieces import Events, Piece, Writer, new_id
+from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 _TRANSLATED = {
     *("model", "messages", "system", "tools", "tool_choice", "stop_sequences"),
@@ -36,7 +36,7 @@ _STOP_REASONS = {
 }
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writer]:
+def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
     request = {key: body[key] for key in _TRANSLATED if body.get(key) is not None}
     request["system"] = _system(body.get("system"))
     request["tools"] = _tools(body, dropped)
@@ -130,7 +130,7 @@ def _settle_reasoning(body: Json, chat: Json, upstream: Upstream, dropped: Dropp
             dropped.name("param", "output_config.effort")
 
 
-class _MessagesWriter(Writer):
+class _MessagesWriter(EventWriter):
     def __init__(self, long_names: dict[str, str]) -> None:
         self._long_names = long_names
         self._index = -1
@@ -176,7 +176,7 @@ class _MessagesWriter(Writer):
             yield self._delta({"type": "signature_delta", "signature": piece.seal})
         yield {"type": "content_block_stop", "index": self._index}
 
-    def finish(self, reason: str, summary: Summary) -> Events:
+    def finish(self, reason: str, summary: ReplySummary) -> Events:
         delta = {"stop_reason": _STOP_REASONS[reason], "stop_sequence": None}
         yield {"type": "message_delta", "delta": delta, "usage": _usage(summary)}
         yield {"type": "message_stop"}
@@ -185,7 +185,7 @@ class _MessagesWriter(Writer):
         return {"type": "content_block_delta", "index": self._index, "delta": delta}
 
 
-def _usage(summary: Summary) -> Json:
+def _usage(summary: ReplySummary) -> Json:
     usage = summary.usage
     counts: Json = {
         "input_tokens": usage.input_tokens or 0,

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_objects, as_text, text_parts
-from proxy.translate.exchange import Call, Dropped
-from proxy.translate.upstreams.dialect import Dialect, whole_choice
+from proxy.translate.exchange import ChatCall, Dropped
+from proxy.translate.outbound.dialect import Dialect, whole_choice
 
 
 class ChatDialect(Dialect):
-    def request(self, call: Call) -> Json:
+    def request(self, call: ChatCall) -> Json:
         body = call.chat | {"messages": plain_messages(call.chat["messages"], call.dropped)}
         if "tools" in body:
             body["tools"] = [_unmarked(tool, call.dropped) for tool in body["tools"]]

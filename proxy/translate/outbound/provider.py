@@ -16,8 +16,8 @@ from litellm.exceptions import (
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json
-from proxy.translate.exchange import Answer, Call, Summary, UpstreamError, refusal
-from proxy.translate.upstreams.dialect import (
+from proxy.translate.exchange import ChatCall, ChatReply, ReplySummary, UpstreamError, refusal
+from proxy.translate.outbound.dialect import (
     chunk_choices,
     reasoning_tokens,
     sort_parameters,
@@ -34,16 +34,16 @@ _READ_SECONDS = 7 * 86400  # the serving process times the turn
 
 
 @asynccontextmanager
-async def send(call: Call, connect_timeout: float) -> AsyncIterator[Answer]:
+async def send(call: ChatCall, connect_timeout: float) -> AsyncIterator[ChatReply]:
     arguments = _arguments(call)
-    summary = Summary(call.chat["model"])
+    summary = ReplySummary(call.chat["model"])
     try:
         timeout = httpx.Timeout(_READ_SECONDS, connect=connect_timeout)
         reply = await litellm.acompletion(**({"timeout": timeout} | arguments))
     except Exception as error:
         raise _failure(error) from None
     if not isinstance(reply, litellm.CustomStreamWrapper):
-        yield Answer(
+        yield ChatReply(
             _headers(reply), summary, _read_body(reply.model_dump(warnings=False), summary)
         )
         return
@@ -51,12 +51,12 @@ async def send(call: Call, connect_timeout: float) -> AsyncIterator[Answer]:
         deltas = _read_stream(reply, summary)
         # Some providers are not called until the stream is read, and a refusal needs its status.
         first: Json = await anext(deltas, {})
-        yield Answer(_headers(reply), summary, _prepend(first, deltas))
+        yield ChatReply(_headers(reply), summary, _prepend(first, deltas))
     finally:
         await reply.aclose()
 
 
-def _arguments(call: Call) -> Json:
+def _arguments(call: ChatCall) -> Json:
     upstream = call.upstream
     name = str(upstream.provider)
     route, model = _ROUTES.get(name, name), call.chat["model"].removeprefix(f"{name}/")
@@ -100,7 +100,7 @@ def _refuse_links(messages: list[Json]) -> None:
                     raise refusal("An image or file given by its URL", "send it as base64 data")
 
 
-def _drop_refused_values(call: Call, arguments: Json, model: str, route: str) -> None:
+def _drop_refused_values(call: ChatCall, arguments: Json, model: str, route: str) -> None:
     """A model may take a parameter but not this value, such as any temperature other than 1."""
     for key in ("temperature", "top_p", "tool_choice", "parallel_tool_calls", "reasoning_effort"):
         if key in call.chat and key in arguments:
@@ -122,7 +122,7 @@ async def _prepend(first: Json, rest: AsyncIterator[Json]) -> AsyncIterator[Json
         yield delta
 
 
-async def _read_body(body: Json, summary: Summary) -> AsyncIterator[Json]:
+async def _read_body(body: Json, summary: ReplySummary) -> AsyncIterator[Json]:
     _summarize(body, summary)
     for choice in whole_choice(body["choices"][0]):
         summary.finish_reason = choice.get("finish_reason")
@@ -130,7 +130,7 @@ async def _read_body(body: Json, summary: Summary) -> AsyncIterator[Json]:
 
 
 async def _read_stream(
-    stream: litellm.CustomStreamWrapper, summary: Summary
+    stream: litellm.CustomStreamWrapper, summary: ReplySummary
 ) -> AsyncIterator[Json]:
     reason = None
     try:
@@ -147,7 +147,7 @@ async def _read_stream(
         summary.finish_reason = reason or "stop"
 
 
-def _summarize(body: Json, summary: Summary) -> None:
+def _summarize(body: Json, summary: ReplySummary) -> None:
     usage = wire.as_object(body.get("usage"))
     if not usage.get("prompt_tokens"):
         return  # litellm writes zeros where the provider gave no usage

@@ -10,8 +10,8 @@ from litellm.completion_extras.litellm_responses_transformation.transformation i
 
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, text_parts
-from proxy.translate.exchange import Call
-from proxy.translate.upstreams.dialect import (
+from proxy.translate.exchange import ChatCall
+from proxy.translate.outbound.dialect import (
     Dialect,
     chunk_choices,
     name_unsealed_reasoning,
@@ -34,7 +34,7 @@ class ResponsesDialect(Dialect):
         )
         self._open: set[object] = set()  # indexes of the items that are arriving as deltas
 
-    def request(self, call: Call) -> Json:
+    def request(self, call: ChatCall) -> Json:
         name_unsealed_reasoning(call)
         mapped, foreign = sort_parameters(call, _SUPPORTED)
         if foreign.pop("top_k", None):

@@ -5,14 +5,14 @@ import time
 from proxy.config import Upstream
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_objects
-from proxy.translate.exchange import Dropped, Summary, refusal
-from proxy.translate.pieces import Events, Piece, Writer, new_id
+from proxy.translate.exchange import Dropped, ReplySummary, refusal
+from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 # These ask for parts of a reply that are not translated.
 _NOT_CARRIED = ("logprobs", "top_logprobs", "audio", "modalities", "web_search_options")
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Writer]:
+def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
     if body.get("n") not in (None, 1):
         raise refusal("A request for several choices", "set n to 1")
     if body.get("functions"):
@@ -38,7 +38,7 @@ def without_idle_tool_options(chat: Json) -> Json:
     return {key: value for key, value in chat.items() if key not in idle}
 
 
-def openai_usage(summary: Summary, input_key: str, output_key: str) -> Json | None:
+def openai_usage(summary: ReplySummary, input_key: str, output_key: str) -> Json | None:
     usage, prompt_tokens = summary.usage, summary.prompt_tokens
     if prompt_tokens is None:
         return None
@@ -56,7 +56,7 @@ def openai_usage(summary: Summary, input_key: str, output_key: str) -> Json | No
     return counts
 
 
-class _ChatWriter(Writer):
+class _ChatWriter(EventWriter):
     def __init__(self) -> None:
         self._envelope: Json = {
             "id": new_id("chatcmpl-"),
@@ -87,7 +87,7 @@ class _ChatWriter(Writer):
             self._thinking.append(piece.thinking_block())
         yield from ()
 
-    def finish(self, reason: str, summary: Summary) -> Events:
+    def finish(self, reason: str, summary: ReplySummary) -> Events:
         # In one delta, since OpenAI's SDK cannot add up lists whose entries have no index.
         yield self._chunk({"thinking_blocks": self._thinking} if self._thinking else {}, reason)
         if usage := openai_usage(summary, "prompt_tokens", "completion_tokens"):
@@ -100,6 +100,6 @@ class _ChatWriter(Writer):
         return self._envelope | {"choices": [{"index": 0, "delta": delta, "finish_reason": reason}]}
 
 
-def openai_tier(summary: Summary) -> Json:
+def openai_tier(summary: ReplySummary) -> Json:
     tier = summary.usage.service_tier
     return {"service_tier": "default" if tier == "standard" else tier} if tier else {}

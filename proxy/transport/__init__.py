@@ -1,0 +1,1 @@
+"""The one HTTP client that calls models, and which headers it passes on."""
