@@ -90,10 +90,11 @@ def test_files_as_they_are_really_saved(desk, name, change):
         ("settings.json", b'{"theme": "dark"}', "known format"),
         ("wide.jsonl", '{"messages": []}'.encode("utf-16"), "not UTF-8"),
         ("cut.traj", b'{\n "history": [\n  {"role": "us', "cut.traj:3: not valid JSON"),
-        ("cut.jsonl.gz", gzip.compress(b"x" * 99)[:-9], "ended before"),
+        ("cut.jsonl.gz", gzip.compress(b"x" * 99, mtime=0)[:-9], "ended before"),
         ("cut.parquet", b"PAR1 and no more", "Parquet"),
         ("long.jsonl", b"x" * 2_000, "limit"),
     ],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_named_file_that_cannot_be_read_fails_but_spares_the_others(
     desk, monkeypatch, name, data, cause
