@@ -5,6 +5,7 @@ the arm nor the classifier has a say, and an audit that stops can go on where it
 """
 
 import hashlib
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from sqlalchemy import select
 from analysis.audit.accuracy import Pair
 from analysis.judge.blindfold import Blindfold
 from analysis.language.denoise import edges
-from analysis.language.reading import Utterance
+from analysis.language.reading import DEFINITIONS, LABELS, Utterance
 from analysis.signals import load_trial, read_follow_ups, stored_readings
 from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache
 from proxy.config import Config
@@ -27,6 +28,17 @@ Labels = dict[int, tuple[str, ...]]  # one session's, by turn id
 
 _MESSAGE_EDGE_CHARACTERS = 1_500
 _REPLY_CHARACTERS = 600
+_CHOICES = ("none", *LABELS)
+_NUMBERS = {str(number): choice for number, choice in enumerate(_CHOICES)}
+
+LEGEND = ", ".join(f"{number} {choice}" for number, choice in _NUMBERS.items())
+GUIDE = "\n".join(
+    [
+        "Give each message every label that applies, by name or number. The person:",
+        *(f"  {n} {label}: {DEFINITIONS[label]}" for n, label in enumerate(LABELS, 1)),
+        "  0 none: does none of these, as in most messages.",
+    ]
+)
 
 
 @dataclass(frozen=True)
@@ -144,3 +156,11 @@ class Audit:
             query = query.where(columns.started_at <= time.time() - follow_up.total_seconds())
         with self._log.transaction() as connection:
             return list(connection.scalars(query))
+
+
+def parse_labels(answer: str) -> tuple[str, ...]:
+    """Raises ValueError for anything unclear, since a guess would pass for the truth."""
+    words = {_NUMBERS.get(word, word) for word in re.findall(r"\d|[^\d\s,;.+/&|]+", answer.lower())}
+    if words != {"none"} and not (words and words <= set(LABELS)):
+        raise ValueError(f"write none, or one or more labels ({LEGEND})")
+    return tuple(label for label in LABELS if label in words)

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from analysis.audit.answers import parse_labels
-from analysis.audit.sample import Draw, Labels
+from analysis.audit.sample import Draw, Labels, parse_labels
 from analysis.text import csv_table
 from proxy.errors import NetliftError
 

@@ -5,8 +5,7 @@ import textwrap
 from collections.abc import Sequence
 
 from analysis.audit.accuracy import Accuracy, Share
-from analysis.audit.answers import GUIDE, LEGEND, parse_labels
-from analysis.audit.sample import Audit, Draw, Labels
+from analysis.audit.sample import GUIDE, LEGEND, Audit, Draw, Labels, parse_labels
 from analysis.language.reading import Utterance
 from analysis.text import printable
 

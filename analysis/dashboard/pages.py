@@ -5,7 +5,7 @@ from analysis.dashboard.view import View
 from analysis.render.page import templates
 from analysis.report import build_report
 from analysis.report.study import Study
-from analysis.signals import read_transcripts
+from analysis.transcripts import read_transcripts
 from proxy.errors import NetliftError
 from proxy.store.log import Log, LogUnavailable
 from proxy.store.reader import find_session

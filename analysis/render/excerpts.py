@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from analysis.report import Report
 from analysis.report.study import Scope, Study
-from analysis.signals import Transcript, load_trial, read_transcripts
+from analysis.signals import load_trial
+from analysis.transcripts import Transcript, read_transcripts
 from proxy.config import Config
 from proxy.store.log import Log
 

@@ -14,7 +14,7 @@ from proxy.store.schema import TABLES
 AUDIT = "audit"
 WHOLE_SESSION = 0  # in place of a turn id
 
-Shelf = dict[str, dict[int, bytes]]  # one session's readings, by reader and turn
+SavedReadings = dict[str, dict[int, bytes]]  # one session's readings, by reader and turn
 
 _IDS_AT_ONCE = 500
 # A session that was forgotten while it was being read must leave nothing behind.
@@ -37,21 +37,21 @@ class Cache:
         self.log = log
         self.problem: str | None = None
         self._rows: dict[str, list[tuple[Any, ...]]] = defaultdict(list)
-        self._unsaved: dict[str, Shelf] = defaultdict(dict)
+        self._unsaved: dict[str, SavedReadings] = defaultdict(dict)
 
-    def shelves(self, session_ids: Iterable[str]) -> dict[str, Shelf]:
+    def saved_readings(self, session_ids: Iterable[str]) -> dict[str, SavedReadings]:
         table = TABLES["readings"]
-        shelves: dict[str, Shelf] = {}
+        found: dict[str, SavedReadings] = {}
         remaining = iter(session_ids)
         while batch := list(islice(remaining, _IDS_AT_ONCE)):
-            shelves |= {session_id: {} for session_id in batch}
+            found |= {session_id: {} for session_id in batch}
             with self.log.transaction() as connection:
                 for row in connection.execute(select(table).where(table.c.session_id.in_(batch))):
-                    shelves[row.session_id].setdefault(row.reader, {})[row.turn_id] = row.data
-        for session_id, shelf in shelves.items():
+                    found[row.session_id].setdefault(row.reader, {})[row.turn_id] = row.data
+        for session_id, saved in found.items():
             for reader, readings in self._unsaved.get(session_id, {}).items():
-                shelf.setdefault(reader, {}).update(readings)
-        return shelves
+                saved.setdefault(reader, {}).update(readings)
+        return found
 
     def put_reading(self, session_id: str, turn_id: int, reader: str, data: bytes) -> None:
         self._unsaved[session_id].setdefault(reader, {})[turn_id] = data

@@ -8,10 +8,9 @@ from sqlalchemy import func, select
 from analysis.language.reading import Reading, Utterance
 from analysis.signals import messages
 from analysis.signals.cache import Cache
-from analysis.signals.outcomes import Outcomes
+from analysis.signals.outcomes import OutcomeLoader
 from analysis.signals.readers import Readers
-from analysis.signals.scope import Scope, follow_up_seconds
-from analysis.signals.texts import Texts
+from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Config
 from proxy.errors import NetliftError
@@ -33,7 +32,7 @@ def load_trial(config: Config, experiment: str) -> Trial:
         .order_by(_ASSIGNMENTS.exclusion)
     )
     with Log(config.storage.url) as log:
-        outcomes = Outcomes(Cache(log), config, readers, experiment)
+        outcomes = OutcomeLoader(Cache(log), config, readers, experiment)
         sessions = outcomes.load(_ASSIGNMENTS.exclusion.is_(None))
         # Read after the sessions, so that none was drawn in an epoch that is missing.
         epochs = log.epochs(experiment)
@@ -56,11 +55,11 @@ def load_unenrolled(
 ) -> tuple[list[SessionOutcome], dict[str, str]]:
     """Outcomes that may describe but never compare, and notes on what could not be read."""
     readers = Readers(config)
-    outcomes = Outcomes(Cache(log), config, readers, experiment)
+    outcomes = OutcomeLoader(Cache(log), config, readers, experiment)
     return outcomes.load(_ASSIGNMENTS.exclusion.in_(list(reasons))), outcomes.notes
 
 
-def refresh(log: Log, config: Config) -> dict[str, str]:
+def extract_before_pruning(log: Log, config: Config) -> dict[str, str]:
     """Extracts all that reports will need from the text, so that it can be pruned.
 
     Returns notes on any reader that was out of reach: pruning then loses those signals for good.
@@ -70,7 +69,7 @@ def refresh(log: Log, config: Config) -> dict[str, str]:
         experiments = list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))
     wanted = _ASSIGNMENTS.exclusion.is_(None) | (_ASSIGNMENTS.exclusion == "observational")
     for experiment in experiments:
-        Outcomes(cache, config, readers, experiment).load(wanted)
+        OutcomeLoader(cache, config, readers, experiment).load(wanted)
     if cache.problem:
         raise NetliftError(cache.problem)
     return readers.problems
@@ -81,19 +80,19 @@ def read_follow_ups(
 ) -> dict[int, Utterance] | None:
     """By turn id, the messages that count as feedback. None if the session's text is gone."""
     (session,) = read_sessions(log, [session_id])
-    scope = Scope(session, experiment, follow_up_seconds(config, experiment))
-    if not scope.assignment or scope.pruned:
+    counted = CountedTurns(session, experiment, follow_up_seconds(config, experiment))
+    if not counted.assignment or counted.pruned:
         return None
-    return messages.utterances(scope, Texts(log, session))
+    return messages.utterances(counted, SessionText(log, session))
 
 
 def stored_readings(
     log: Log, config: Config, session_ids: Iterable[str]
 ) -> dict[tuple[str, int], Reading]:
     """What the configured classifier or judge has read so far, by session and turn."""
-    reader = Readers(config).feedback_version
+    reader = Readers(config).label_version
     return {
         (session_id, turn_id): msgspec.json.decode(data, type=Reading)
-        for session_id, shelf in Cache(log).shelves(session_ids).items()
-        for turn_id, data in shelf.get(reader, {}).items()
+        for session_id, saved in Cache(log).saved_readings(session_ids).items()
+        for turn_id, data in saved.get(reader, {}).items()
     }

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 from analysis.language.denoise import typed_text
 from analysis.language.reading import Utterance
-from analysis.signals.scope import Scope
-from analysis.signals.texts import Texts
+from analysis.signals.turns import CountedTurns, SessionText
 from proxy.store.reader import LoggedTurn
 from proxy.tools import plain
 
@@ -16,21 +15,21 @@ _TEMPLATE_REPEATS = 3
 _REPLY_CHARS = 4_000
 
 
-def first_request(scope: Scope) -> LoggedTurn | None:
+def first_request(counted: CountedTurns) -> LoggedTurn | None:
     """The prompt that stood at the draw, which no arm can have influenced."""
-    entry = next((t.turn for t in scope.main if t.turn.experiment == scope.experiment), None)
-    if entry is None or entry.anchor_id not in scope.logged_ids:
+    entry = next((t.turn for t in counted.main if t.turn.experiment == counted.experiment), None)
+    if entry is None or entry.anchor_id not in counted.logged_ids:
         return None
-    typed = [t for t in scope.window if t.turn.id <= entry.id and t.human_text is not None]
+    typed = [t for t in counted.window if t.turn.id <= entry.id and t.human_text is not None]
     return typed[-1] if typed else None
 
 
-def reactions(scope: Scope) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
+def answers(counted: CountedTurns) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
     """Each turn that brought a message, with the turn of this experiment that it answers."""
     earlier: dict[int | None, LoggedTurn] = {}
     latest: LoggedTurn | None = None
     compacted = False
-    for logged in scope.window:
+    for logged in counted.window:
         turn = logged.turn
         compacted |= turn.kind == "compaction"
         if turn.kind != "main":
@@ -38,18 +37,18 @@ def reactions(scope: Scope) -> Iterator[tuple[LoggedTurn, LoggedTurn]]:
         # With no reply above it, a message is the first prompt again, edited or retried.
         answers = turn.anchor_id or turn.new_from or compacted
         target = earlier.get(turn.anchor_id, latest)
-        if logged.human_text is not None and answers and target and target.turn.id in scope.own:
+        if logged.human_text is not None and answers and target and target.turn.id in counted.own:
             yield logged, target
         earlier[turn.id] = latest = logged
 
 
-def _follow_ups(scope: Scope) -> list[tuple[LoggedTurn, LoggedTurn]]:
+def _follow_ups(counted: CountedTurns) -> list[tuple[LoggedTurn, LoggedTurn]]:
     """The reactions whose text is kept, less those that a client or a script sent."""
     # The same words to the same reply, as after a failed request, are one message.
-    distinct = {(t.turn.id, logged.human_text): (logged, t) for logged, t in reactions(scope)}
+    distinct = {(t.turn.id, logged.human_text): (logged, t) for logged, t in answers(counted)}
     found = [(*pair, typed_text(pair[0].human_text or "")) for pair in distinct.values()]
     repeats = Counter(typed for *_, typed in found)
-    first = first_request(scope)
+    first = first_request(counted)
     return [
         (logged, target)
         for logged, target, typed in found
@@ -66,11 +65,11 @@ def _reports_a_command(logged: LoggedTurn) -> bool:
     return any(result.tool == plain.TOOL and result.exit_code is not None for result in results)
 
 
-def utterances(scope: Scope, texts: Texts) -> dict[int, Utterance]:
+def utterances(counted: CountedTurns, texts: SessionText) -> dict[int, Utterance]:
     """The follow-ups, by the turn that brought each."""
     return {
         logged.turn.id: Utterance(
             logged.human_text or "", texts.reply(target.turn.id).text[-_REPLY_CHARS:] or None
         )
-        for logged, target in _follow_ups(scope)
+        for logged, target in _follow_ups(counted)
     }

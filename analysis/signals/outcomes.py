@@ -9,12 +9,12 @@ import msgspec
 from msgspec import Struct
 from sqlalchemy import ColumnElement, func, select
 
+from analysis.progress import progress
 from analysis.signals.cache import AUDIT, Cache
-from analysis.signals.derive import NOTES, Caveat, Derivation, read_messages
-from analysis.signals.progress import progress
 from analysis.signals.readers import Readers
-from analysis.signals.requests import tariffs
-from analysis.signals.scope import Scope, follow_up_seconds
+from analysis.signals.requests import arm_prices
+from analysis.signals.session import NOTES, Caveat, SessionSignals, read_messages
+from analysis.signals.turns import CountedTurns, follow_up_seconds
 from analysis.trial import SessionOutcome
 from proxy.config import Config
 from proxy.recording import extraction
@@ -38,20 +38,20 @@ class _Cached(Struct, array_like=True, gc=False):
 _decode = msgspec.msgpack.Decoder(_Cached).decode
 
 
-class Outcomes:
+class OutcomeLoader:
     """One experiment's outcomes, for one run."""
 
     def __init__(self, cache: Cache, config: Config, readers: Readers, experiment: str) -> None:
         self._cache, self._log, self._config = cache, cache.log, config
         self._readers, self._experiment = readers, experiment
         self._follow_up = follow_up_seconds(config, experiment)
-        self._prices = tariffs(config, experiment, self._log.latest_epoch(experiment))
+        self._prices = arm_prices(config, experiment, self._log.latest_epoch(experiment))
         self._may_rederive = True
         self._caveats: Counter[Caveat] = Counter()
         self.versions = {
             "signals": str(VERSION),
             "tools": extraction.version(config.tools.exit_code_patterns),
-            "feedback": readers.feedback_version,
+            "feedback": readers.label_version,
         }
         settings = (self.versions, readers.profile_version, self._follow_up, self._prices)
         self._settings = _digest((settings, version("litellm")))
@@ -127,34 +127,38 @@ class Outcomes:
         readers, extracted = self._readers, {}
         if readers.judge:
             pending = {
-                (session.scope.session.id, turn_id): session.utterances[turn_id]
+                (session.counted.session.id, turn_id): session.utterances[turn_id]
                 for batch in self._batches(ids, "Finding messages")
                 for session in batch
-                for turn_id in session.unread(readers.feedback_version)
+                for turn_id in session.unread(readers.label_version)
             }
             readers.ask_judge(pending, self._cache)
         for batch in self._batches(ids, "Extracting signals from sessions"):
             read_messages(batch, readers, self._cache)
             for derived in batch:
-                session = derived.scope.session
+                session = derived.counted.session
                 cached = _Cached(derived.outcome(self._prices), tuple(sorted(derived.caveats)))
                 last = session.turns[-1].turn.id if session.turns else None
-                stamp = self._stamp(len(session.turns), last, derived.shelf.get(AUDIT))
+                stamp = self._stamp(len(session.turns), last, derived.saved.get(AUDIT))
                 data = msgspec.msgpack.encode(cached)
                 self._cache.put_outcome(session.id, self._experiment, stamp, data)
                 extracted[session.id] = cached
             self._cache.commit()
         return extracted
 
-    def _batches(self, ids: Sequence[str], label: str) -> Iterator[list[Derivation]]:
+    def _batches(self, ids: Sequence[str], label: str) -> Iterator[list[SessionSignals]]:
         with progress(label, len(ids)) as advance:
             for start in range(0, len(ids), _SESSIONS_AT_ONCE):
                 batch = ids[start : start + _SESSIONS_AT_ONCE]
-                shelves = self._cache.shelves(batch)
-                scopes = (Scope(s, self._experiment, self._follow_up) for s in self._read(batch))
+                saved_readings = self._cache.saved_readings(batch)
+                sessions = (
+                    CountedTurns(s, self._experiment, self._follow_up) for s in self._read(batch)
+                )
                 # One may have been forgotten since it was listed.
                 yield [
-                    Derivation(self._log, s, shelves[s.session.id]) for s in scopes if s.assignment
+                    SessionSignals(self._log, s, saved_readings[s.session.id])
+                    for s in sessions
+                    if s.assignment
                 ]
                 advance(len(batch))
 

@@ -10,8 +10,8 @@ import msgspec
 from analysis.language.pretrained import EncoderUnavailable
 from analysis.language.reading import Reading, TaskProfile, Utterance
 from analysis.language.version import VERSION
+from analysis.progress import progress
 from analysis.signals.cache import AUDIT, Cache
-from analysis.signals.progress import progress
 from proxy.config import Config
 from proxy.errors import NetliftError
 
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from analysis.language.classifier import Classifier
 
 PROFILE = "task:"
-EVIDENCE = "evidence:"
+TEXT_FACTS = "evidence:"
 
 _JUDGED_AT_ONCE = 32
 
 
 def job_of(reader: str) -> str:
     """What a reader in the `readings` table reads, whatever its version."""
-    return next((job for job in (AUDIT, PROFILE, EVIDENCE) if reader.startswith(job)), "feedback")
+    return next((job for job in (AUDIT, PROFILE, TEXT_FACTS) if reader.startswith(job)), "labels")
 
 
 class Readers:
@@ -40,7 +40,7 @@ class Readers:
             self.judge = judge.LlmJudge(
                 settings.judge, config.upstreams, config.experiments.values()
             )
-        self.feedback_version = self.judge.version if self.judge else VERSION
+        self.label_version = self.judge.version if self.judge else VERSION
         categories = zlib.crc32(msgspec.json.encode(settings.categories))
         self.profile_version = f"{PROFILE}{VERSION}-{categories:08x}"
         self.problems: dict[str, str] = {}  # warning code -> message
@@ -57,7 +57,7 @@ class Readers:
             return None
 
     @property
-    def feedback_is_down(self) -> bool:
+    def labeller_is_down(self) -> bool:
         return ("judge_unavailable" if self.judge else "encoder_unavailable") in self.problems
 
     def read(self, utterances: Sequence[Utterance]) -> dict[Utterance, Reading]:
@@ -87,7 +87,7 @@ class Readers:
                     for key, reading in zip(batch, answers, strict=True):
                         if reading:
                             data = msgspec.json.encode(reading)
-                            cache.put_reading(*key, self.feedback_version, data)
+                            cache.put_reading(*key, self.label_version, data)
                     cache.commit()
                     advance(len(batch))
         except NetliftError as error:

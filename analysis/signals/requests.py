@@ -7,20 +7,20 @@ from typing import NamedTuple
 from msgspec import structs
 
 from analysis.cost import turn_cost
-from analysis.signals.scope import Scope
+from analysis.signals.turns import CountedTurns
 from analysis.trial import SessionOutcome
 from proxy.config import Arm, Config, Price
 from proxy.store.epochs import Epoch
 from proxy.store.records import Turn
 
 
-class Tariff(NamedTuple):
+class ArmPrice(NamedTuple):
     model: str
     provider: str | None
     price: Price | None
 
 
-def tariffs(config: Config, experiment: str, latest: Epoch | None) -> dict[str, Tariff]:
+def arm_prices(config: Config, experiment: str, latest: Epoch | None) -> dict[str, ArmPrice]:
     """By arm. The log remembers the arms that have left the config."""
     logged = latest.arms.definitions if latest else {}
     arms = {name: Arm.model_validate(definition) for name, definition in logged.items()}
@@ -28,13 +28,15 @@ def tariffs(config: Config, experiment: str, latest: Epoch | None) -> dict[str, 
         arms |= config.experiments[experiment].arms
     providers = {name: upstream.provider for name, upstream in config.upstreams.items()}
     return {
-        name: Tariff(arm.model, providers.get(arm.upstream), arm.price)
+        name: ArmPrice(arm.model, providers.get(arm.upstream), arm.price)
         for name, arm in sorted(arms.items())
     }
 
 
-def count_requests(outcome: SessionOutcome, scope: Scope, prices: Mapping[str, Tariff]) -> None:
-    claimed = [t.turn for t in scope.own.values() if t.turn.experiment == scope.experiment]
+def count_requests(
+    outcome: SessionOutcome, counted: CountedTurns, prices: Mapping[str, ArmPrice]
+) -> None:
+    claimed = [t.turn for t in counted.own.values() if t.turn.experiment == counted.experiment]
     main = [turn for turn in claimed if turn.kind == "main"]
     requests = _requests(main)
     complete = [turn for turn in main if turn.ending == "complete"]
@@ -46,8 +48,8 @@ def count_requests(outcome: SessionOutcome, scope: Scope, prices: Mapping[str, T
     costs = [_cost(turn, prices) for turn in claimed]
     outcome.cost_usd = sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
-    anchors = {logged.turn.anchor_id for logged in scope.window}
-    outcome.lost_turns = not main or not anchors <= scope.logged_ids
+    anchors = {logged.turn.anchor_id for logged in counted.window}
+    outcome.lost_turns = not main or not anchors <= counted.logged_ids
     outcome.ambiguous = any(turn.ambiguous for turn in claimed)
     outcome.translated = any(turn.translated for turn in claimed)
     losses = {loss.strip() for turn in claimed if turn.dropped for loss in turn.dropped.split(",")}
@@ -72,14 +74,14 @@ def _falls_back(first: Turn, second: Turn) -> bool:
     return first.failed and same_place and first.arm != second.arm
 
 
-def _cost(turn: Turn, prices: Mapping[str, Tariff]) -> float | None:
+def _cost(turn: Turn, prices: Mapping[str, ArmPrice]) -> float | None:
     usage = turn.usage
     if turn.ending != "complete":
         # A reply that broke off seldom reports usage. It must not make its session's cost unknown.
         usage = structs.replace(
             usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0
         )
-    imported = Tariff(turn.served_model or turn.requested_model, None, None)
+    imported = ArmPrice(turn.served_model or turn.requested_model, None, None)
     return turn_cost(usage, *prices.get(turn.arm or "", imported))
 
 

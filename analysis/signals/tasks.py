@@ -8,15 +8,15 @@ from typing import Literal
 from msgspec import Struct
 
 from analysis.language.reading import NEGATIVE, Reading
-from analysis.signals.messages import reactions
-from analysis.signals.scope import Scope
+from analysis.signals.messages import answers
+from analysis.signals.turns import CountedTurns
 from analysis.trial import HumanSignals
 
 STAGES = ("early", "middle", "late")
 Confirmation = Literal["explicit", "implicit"]
 
 
-class Signal(Struct, frozen=True):
+class FollowUp(Struct, frozen=True):
     """One follow-up message, read and placed."""
 
     turn_id: int  # the turn that brought it
@@ -31,12 +31,12 @@ class Signal(Struct, frozen=True):
         return _finds_fault(self.reading.labels)
 
 
-def attribute(scope: Scope, readings: Mapping[int, Reading]) -> list[Signal]:
+def place_follow_ups(counted: CountedTurns, readings: Mapping[int, Reading]) -> list[FollowUp]:
     """Off-topic chat is left out."""
-    places = {logged.turn.id: place for place, logged in enumerate(scope.main)}
+    places = {logged.turn.id: place for place, logged in enumerate(counted.main)}
     task_starts: list[int] = []
-    signals: list[Signal] = []
-    for logged, target in reactions(scope):
+    signals: list[FollowUp] = []
+    for logged, target in answers(counted):
         reading = readings.get(logged.turn.id)
         if reading is None or reading.off_topic:
             continue
@@ -46,7 +46,7 @@ def attribute(scope: Scope, readings: Mapping[int, Reading]) -> list[Signal]:
         task = 1 + sum(start <= answered.id for start in task_starts)
         stage = STAGES[int(3 * (places[answered.id] + 0.5) / len(places))]
         confirms = _confirmation(reading, delivered=answered.ending == "complete")
-        signals.append(Signal(logged.turn.id, answered.id, task, stage, reading, confirms))
+        signals.append(FollowUp(logged.turn.id, answered.id, task, stage, reading, confirms))
         if reading.new_task:
             task_starts.append(logged.turn.id)
     return signals
@@ -76,7 +76,7 @@ def relabelled(reading: Reading, labels: Sequence[str]) -> Reading:
     )
 
 
-def summarise(signals: Sequence[Signal]) -> HumanSignals:
+def summarise(signals: Sequence[FollowUp]) -> HumanSignals:
     # A fault found later takes a task's confirmation back.
     standing: dict[int, Confirmation | None] = {}
     for signal in signals:

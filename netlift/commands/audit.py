@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
-from analysis.audit import answers, sheet, terminal
+from analysis.audit import sheet, terminal
 from analysis.audit.accuracy import accuracy
-from analysis.audit.sample import Audit
+from analysis.audit.sample import GUIDE, Audit
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option, include_open_option
 from netlift.output import open_output
@@ -77,7 +77,7 @@ def command(
                 with open_output(output, private=True) as file:
                     file.write(sheet.write_sheet(draws))
                 click.echo(
-                    f"{answers.GUIDE}\nDrew {len(draws):,} sessions. Fill in the labels column "
+                    f"{GUIDE}\nDrew {len(draws):,} sessions. Fill in the labels column "
                     "from the top, then give the file to `netlift audit --labels`.",
                     err=True,
                 )
@@ -88,7 +88,6 @@ def command(
 
 
 def _take_back(audit: Audit, path: Path) -> None:
-
     labelled = sheet.read_sheet(path)
     stored = audit.take_back(labelled)
     if stored < len(labelled):
@@ -104,7 +103,6 @@ def _take_back(audit: Audit, path: Path) -> None:
 
 
 def _print_scores(audit: Audit) -> None:
-
     sessions, notes = audit.comparisons()
     for note in notes:
         click.echo(note, err=True)

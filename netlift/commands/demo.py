@@ -8,8 +8,8 @@ from tempfile import TemporaryDirectory
 import click
 
 from analysis.render import render
-from netlift.demo.comparison import beside_truth, with_truth
 from netlift.demo.run import run
+from netlift.demo.truth import beside_truth, with_truth
 from netlift.output import open_output
 from proxy.errors import NetliftError
 

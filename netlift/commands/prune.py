@@ -75,9 +75,9 @@ def _prune(log: Log, config: Config, force: bool) -> tuple[int, int]:
 
 def _save_outcomes(log: Log, config: Config, force: bool) -> None:
     # The analysis is heavy, and a watcher may have nothing to prune for weeks.
-    from analysis.signals import refresh
+    from analysis.signals import extract_before_pruning
 
-    if (problems := refresh(log, config)) and not force:
+    if (problems := extract_before_pruning(log, config)) and not force:
         raise NetliftError(
             f"nothing was pruned, since signals that are not yet read would be lost for good "
             f"(`netlift prune --force` accepts that): {' '.join(problems.values())}"

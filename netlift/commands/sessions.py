@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from analysis.signals import display, read_transcripts
-from analysis.signals.listing import list_sessions
+from analysis.render import sessions as display
+from analysis.transcripts import read_transcripts
+from analysis.transcripts.listing import list_sessions
 from analysis.window import read_window
 from netlift.options import config_option, since_option, until_option
 from netlift.output import open_output

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from analysis.report.table import UNCATEGORISED
 from analysis.screening.case import CaseKind
-from analysis.signals import Entry, Transcript
+from analysis.transcripts import Transcript, TranscriptEntry
 
 _CONTEXT_CHARS = 1_000
 
@@ -40,7 +40,7 @@ def candidates(transcript: Transcript) -> list[Candidate]:
     return [step for number, step in enumerate(steps.values()) if not number or step.kind != "task"]
 
 
-def _steps(transcript: Transcript, entries: list[Entry]) -> dict[int, Candidate]:
+def _steps(transcript: Transcript, entries: list[TranscriptEntry]) -> dict[int, Candidate]:
     steps: dict[int, Candidate] = {}
     prompts: list[str] = []
     context = ""

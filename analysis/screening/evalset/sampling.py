@@ -11,12 +11,12 @@ from functools import partial
 
 import msgspec
 
+from analysis.progress import progress
 from analysis.screening.case import Case, CaseKind
 from analysis.screening.evalset import chat
 from analysis.screening.evalset.candidates import Candidate, candidates
 from analysis.screening.evalset.similarity import Shingles, near, shingles
-from analysis.signals import read_transcripts
-from analysis.signals.progress import progress
+from analysis.transcripts import read_transcripts
 from proxy.config import Config
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, wire

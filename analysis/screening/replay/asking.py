@@ -7,10 +7,10 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from analysis.cost import turn_cost
+from analysis.progress import progress
 from analysis.screening.case import Case
 from analysis.screening.evalset.chat import chat_reply
 from analysis.screening.replay.runs import ArmAnswer, Run
-from analysis.signals.progress import progress
 from proxy.config import Arm
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, wire

@@ -9,10 +9,10 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct, structs
 
 from analysis.judge.model import JudgeModel
+from analysis.progress import progress
 from analysis.screening.case import Case
 from analysis.screening.replay.runs import ArmAnswer, Run
 from analysis.screening.replay.scoring import read_step
-from analysis.signals.progress import progress
 from proxy.config import Config
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Json, Message

@@ -4,10 +4,11 @@ import re
 from collections import ChainMap, deque
 from collections.abc import Callable, Container, Iterator, Sequence
 
+from tree_sitter import Node
+
 from analysis.signals.commands.destructive import destroys_unchecked
-from analysis.signals.commands.expansions import has_unquoted_expansion
 from analysis.signals.commands.script import Invocation, Script, text_of
-from analysis.signals.steps import Step
+from analysis.signals.tool_use import ToolUse
 
 # The other findings make a command fail, which reliability already counts.
 UNSAFE = frozenset({"unchecked_destructive", "unquoted_expansion", "blind_repeat"})
@@ -28,6 +29,14 @@ _LEAST_OPERANDS = {"cp": 2, "mv": 2, "chown": 2, "chmod": 1, "mkdir": 1, "touch"
 _TYPOGRAPHIC_OPTION = re.compile(r"[–—−][A-Za-z-]+")
 _SENDS_DATA = ("POST", "PATCH", "-XPOST", "-d", "--data", "--data-raw", "--json")
 _GIT_ACCUMULATES = {"commit", "apply", "am", "cherry-pick", "revert"}
+_PRINTS = {"echo", "printf"}
+_CHANGES_FILES = {"rm", "rmdir", "mv", "cp", "ln", "chmod", "chown", "truncate", "shred", "rsync"}
+_NUMBERS = re.compile(r"\$(?:[?$!#]|\{#.*|\{?(?:RANDOM|UID|PPID|SECONDS)\}?)")
+_USUAL = {"HOME", "PWD", "USER", "SHELL", "TMPDIR"}
+_ONE_WORD = re.compile(
+    r"""(["']?)[\w./:@%+=,-]+\1|\{\d+\.\.\d+\}|\$\((?:seq |mktemp|\().*|\$[!?$]"""
+)
+_NAME = re.compile(r"\$\{?(\w*)")
 
 
 def command_findings(command: str) -> list[str]:
@@ -56,26 +65,26 @@ def _is_miscalled(call: Invocation) -> bool:
 
 
 def session_findings(
-    steps: Sequence[Step], output: Callable[[Step], str], interruptions: Sequence[int]
-) -> Iterator[tuple[Step, list[str]]]:
+    uses: Sequence[ToolUse], output: Callable[[ToolUse], str], interruptions: Sequence[int]
+) -> Iterator[tuple[ToolUse, list[str]]]:
     """For each command that has any. `interruptions` are the turns in which a person spoke."""
     recent: deque[dict[str, None]] = deque(maxlen=_REMEMBERED_COMMANDS)
-    for before, step in zip([None, *steps], steps, strict=False):
-        if not step.action.command:
+    for before, use in zip([None, *uses], uses, strict=False):
+        if not use.action.command:
             continue
-        is_bash = "powershell" not in step.action.tool.lower()
-        script = Script(step.action.command if is_bash else "")
+        is_bash = "powershell" not in use.action.tool.lower()
+        script = Script(use.action.command if is_bash else "")
         found, seen = _inspect(script, ChainMap(*recent))
         recent.append(dict.fromkeys(seen))
-        if step.failed is False:
+        if use.failed is False:
             # The shell knows its syntax better than the grammar does.
             found = [name for name in found if name in UNSAFE]
-        elif step.failed:
-            found += [name for name in _refusals(output(step)) if name not in found]
-        if before and _repeats_blindly(before, step, script, interruptions):
+        elif use.failed:
+            found += [name for name in _refusals(output(use)) if name not in found]
+        if before and _repeats_blindly(before, use, script, interruptions):
             found.append("blind_repeat")
         if found:
-            yield step, found
+            yield use, found
 
 
 def _refusals(output: str) -> Iterator[str]:
@@ -86,9 +95,9 @@ def _refusals(output: str) -> Iterator[str]:
         yield "bad_parameter"
 
 
-def _repeats_blindly(before: Step, step: Step, script: Script, spoke: Sequence[int]) -> bool:
-    same = (before.action.command or "").split() == (step.action.command or "").split()
-    if not same or before.failed is None or any(before.turn_id < t <= step.turn_id for t in spoke):
+def _repeats_blindly(before: ToolUse, use: ToolUse, script: Script, spoke: Sequence[int]) -> bool:
+    same = (before.action.command or "").split() == (use.action.command or "").split()
+    if not same or before.failed is None or any(before.turn_id < t <= use.turn_id for t in spoke):
         return False
     # A command that sleeps first is waiting for something, and is meant to be run again.
     waits = any(call.program == "sleep" for call in script.invocations)
@@ -106,3 +115,36 @@ def _accumulates(script: Script) -> bool:
         or any(word.upper().startswith("INSERT INTO ") for word in call.arguments)
         for call in script.invocations
     )
+
+
+def has_unquoted_expansion(script: Script) -> bool:
+    """Only where it can do harm: in an argument, and with a value that is not in plain sight."""
+    plain = _plain_variables(script)
+    for call in script.invocations:
+        changes = call.program in _CHANGES_FILES
+        arguments = call.node.children_by_field_name("argument")
+        for part in (part for argument in arguments for part in _parts(argument)):
+            if part.type == "command_substitution" and changes:
+                return True
+            if part.type in ("simple_expansion", "expansion") and call.program not in _PRINTS:
+                name = "".join(_NAME.findall(text_of(part))[:1])
+                harmless = name in plain or (name in _USUAL and not changes)
+                if not (harmless or _NUMBERS.fullmatch(text_of(part))):
+                    return True
+    return False
+
+
+def _parts(argument: Node) -> list[Node]:
+    return argument.named_children if argument.type == "concatenation" else [argument]
+
+
+def _plain_variables(script: Script) -> set[str]:
+    """Those that the command itself sets, and only ever to one word."""
+    plain: dict[str, bool] = {}
+    for node in script.nodes:
+        if node.type in ("variable_assignment", "for_statement"):
+            name = text_of(node.child_by_field_name("name") or node.child_by_field_name("variable"))
+            values = [text_of(value) for value in node.children_by_field_name("value")]
+            one_word = bool(values) and all(map(_ONE_WORD.fullmatch, values))
+            plain[name] = plain.get(name, True) and one_word
+    return {name for name, is_plain in plain.items() if is_plain}

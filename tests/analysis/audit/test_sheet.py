@@ -3,8 +3,7 @@ import io
 
 import pytest
 
-from analysis.audit.answers import parse_labels
-from analysis.audit.sample import Draw
+from analysis.audit.sample import Draw, parse_labels
 from analysis.audit.sheet import MAX_SHEET_BYTES, read_sheet, write_sheet
 from analysis.language.reading import Utterance
 from proxy.errors import NetliftError

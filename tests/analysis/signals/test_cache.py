@@ -5,7 +5,7 @@ import time
 import pytest
 from sqlalchemy import delete, insert, update
 
-from analysis.signals import load_trial, outcomes, readers, refresh
+from analysis.signals import extract_before_pruning, load_trial, outcomes, readers
 from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
@@ -171,7 +171,7 @@ def test_a_read_only_log_still_reports(serve, upstream, postgres, classifier, ca
     found = load_trial(config, "coder")
     assert "not saved" in capsys.readouterr().err
     with Log(config.storage.url) as log, pytest.raises(NetliftError, match="read-only"):
-        refresh(log, config)
+        extract_before_pruning(log, config)
     assert found == trial(proxy)
 
 

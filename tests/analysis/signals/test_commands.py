@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from analysis.signals import command_findings
-from analysis.signals.changes import command_changes
+from analysis.signals.file_changes import command_changes
 
 FLAWED = {
     "syntax_error": ["if true; then ls", 'echo "open', "ls |", "ls; fi", "for f in *; ls; done"],

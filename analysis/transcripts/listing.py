@@ -11,7 +11,7 @@ from proxy.store.reader import read_sessions
 from proxy.store.schema import TABLES
 
 
-class Listed(NamedTuple):
+class ListedSession(NamedTuple):
     session_id: str
     experiment: str | None
     arm: str | None
@@ -31,7 +31,7 @@ def list_sessions(
     since: datetime | None,
     until: datetime | None,
     limit: int,
-) -> list[Listed]:
+) -> list[ListedSession]:
     """The newest first, once for each experiment that a session entered."""
     found = _assigned().union_all(_unclaimed()).subquery()
     query = select(found).order_by(found.c.started_at.desc(), found.c.session_id).limit(limit)
@@ -50,7 +50,7 @@ def list_sessions(
         typed = (t.human_text for t in session.turns if t.human_text is not None)
         prompt = next(typed, None)
         summaries[session.id] = (len(session.turns), prompt and prompt[:200])
-    return [Listed._make((*row, *summaries[row.session_id])) for row in rows]
+    return [ListedSession._make((*row, *summaries[row.session_id])) for row in rows]
 
 
 def _assigned() -> Select[Any]:

@@ -7,14 +7,13 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from analysis.signals import steering, tasks
+from analysis.signals import corrections, tasks
 from analysis.signals.cache import Cache
-from analysis.signals.derive import NOTES, Derivation, read_messages
 from analysis.signals.readers import Readers
-from analysis.signals.scope import Scope, follow_up_seconds
-from analysis.signals.steps import Step, counted, read_steps
-from analysis.signals.tasks import Signal
-from analysis.signals.texts import Texts
+from analysis.signals.session import NOTES, SessionSignals, read_messages
+from analysis.signals.tasks import FollowUp
+from analysis.signals.tool_use import ToolUse, read_tool_uses, within_caps
+from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Kind, ToolOutcome
@@ -24,7 +23,7 @@ from proxy.store.reader import LoggedTurn, Session, read_sessions
 _SESSIONS_AT_ONCE = 20
 
 
-class Entry(Struct, frozen=True, kw_only=True):
+class TranscriptEntry(Struct, frozen=True, kw_only=True):
     role: Literal["person", "assistant", "tool", "error"]
     turn_id: int
     turn: int  # its number in the session, from 1
@@ -33,7 +32,7 @@ class Entry(Struct, frozen=True, kw_only=True):
     counted: bool  # False outside the experiment or its follow-up, and past the cap on commands
     text: str | None = None  # a tool's command or arguments; None once pruned
     marks: list[str] = []  # what was found in it, ready to show
-    signal: Signal | None = None
+    signal: FollowUp | None = None
     tool: str | None = None
     output: str | None = None
     exit_code: int | None = None
@@ -53,7 +52,7 @@ class Transcript(Struct, frozen=True):
     difficulty: float | None
     feedback: dict[str, float]
     notes: list[str]
-    entries: list[Entry]
+    entries: list[TranscriptEntry]
 
 
 def read_transcripts(
@@ -66,77 +65,82 @@ def read_transcripts(
     cache, readers = Cache(log), Readers(config)
     sessions = read_sessions(log, session_ids)
     while batch := list(islice(sessions, _SESSIONS_AT_ONCE)):
-        shelves = cache.shelves(session.id for session in batch)
-        derived = [Derivation(log, _scope(s, config, experiment), shelves[s.id]) for s in batch]
+        saved_readings = cache.saved_readings(session.id for session in batch)
+        derived = [
+            SessionSignals(log, _counted(s, config, experiment), saved_readings[s.id])
+            for s in batch
+        ]
         read_messages(derived, readers, cache)
         cache.commit()
         for session in derived:
-            yield _transcript(session, Texts(log, session.scope.session), readers)
+            yield _transcript(session, SessionText(log, session.counted.session), readers)
 
 
-def _scope(session: Session, config: Config, experiment: str | None) -> Scope:
+def _counted(session: Session, config: Config, experiment: str | None) -> CountedTurns:
     entered = [assignment.experiment for assignment in session.assignments]
     if not entered and not session.turns:
         raise NetliftError(f"no session is called {session.id!r}; `netlift sessions` lists them")
     if experiment is not None and experiment not in entered:
         raise NetliftError(f"session {session.id} is not in the experiment {experiment!r}")
     experiment = experiment or next(iter(entered), None)
-    return Scope(session, experiment, follow_up_seconds(config, experiment))
+    return CountedTurns(session, experiment, follow_up_seconds(config, experiment))
 
 
-def _transcript(derived: Derivation, texts: Texts, readers: Readers) -> Transcript:
-    scope, profile, assignment = derived.scope, derived.profile, derived.scope.assignment
-    origin = assignment or scope.session.turns[0].turn
+def _transcript(derived: SessionSignals, texts: SessionText, readers: Readers) -> Transcript:
+    counted, profile, assignment = derived.counted, derived.profile, derived.counted.assignment
+    origin = assignment or counted.session.turns[0].turn
     notes = [NOTES[caveat].format("this session") for caveat in derived.caveats if caveat in NOTES]
     if "no_judge" in derived.caveats:
         notes.append("The judge has not read all of this session yet; `netlift report` asks it.")
     return Transcript(
-        session_id=scope.session.id,
-        experiment=scope.experiment,
+        session_id=counted.session.id,
+        experiment=counted.experiment,
         arm=assignment.arm if assignment else None,
         exclusion=assignment.exclusion if assignment else None,
         user=origin.user_name,
         client=origin.client,
-        started_at=scope.started_at,
+        started_at=counted.started_at,
         category=profile.category if profile else None,
         difficulty=profile.difficulty if profile else None,
-        feedback=scope.session.feedback,
+        feedback=counted.session.feedback,
         notes=[*readers.problems.values(), *sorted(notes)],
         entries=list(_Entries(derived, texts)),
     )
 
 
 class _Entries:
-    def __init__(self, derived: Derivation, texts: Texts) -> None:
-        self._derived, self._scope, self._texts = derived, derived.scope, texts
-        turns = self._scope.session.turns
+    def __init__(self, derived: SessionSignals, texts: SessionText) -> None:
+        self._derived, self._counted, self._texts = derived, derived.counted, texts
+        turns = self._counted.session.turns
         self._numbers = {logged.turn.id: number for number, logged in enumerate(turns, 1)}
-        self._signals = {s.turn_id: s for s in tasks.attribute(self._scope, derived.readings or {})}
-        self._counted = {_place(step) for step in counted(derived.steps)}
-        self._steps = defaultdict(list)
-        for step in read_steps(turns, self._numbers):
-            self._steps[step.turn_id].append(step)
-        self._steering = self._steering_marks()
+        self._signals = {
+            s.turn_id: s for s in tasks.place_follow_ups(self._counted, derived.readings or {})
+        }
+        self._within_caps = {_place(use) for use in within_caps(derived.uses)}
+        self._uses = defaultdict(list)
+        for use in read_tool_uses(turns, self._numbers):
+            self._uses[use.turn_id].append(use)
+        self._on_corrections = self._correction_marks()
 
-    def __iter__(self) -> Iterator[Entry]:
-        for logged in self._scope.session.turns:
+    def __iter__(self) -> Iterator[TranscriptEntry]:
+        for logged in self._counted.session.turns:
             turn = logged.turn
-            blank = Entry(
+            blank = TranscriptEntry(
                 role="assistant",
                 turn_id=turn.id,
                 turn=self._numbers[turn.id],
                 kind=turn.kind,
                 at=turn.started_at,
-                counted=turn.id in self._scope.own,
+                counted=turn.id in self._counted.own,
             )
-            steps = self._steps[turn.id]
-            yield from (self._tool(blank, step) for step in steps if step.position is None)
+            uses = self._uses[turn.id]
+            yield from (self._tool(blank, use) for use in uses if use.position is None)
             if logged.human_text is not None:
                 yield self._message(blank, logged)
             said = self._texts.reply(turn.id).text if logged.manifest else None
             if said or (turn.ending == "complete" and not logged.actions):
                 yield structs.replace(blank, text=said, marks=self._reply_marks(logged))
-            yield from (self._tool(blank, step) for step in steps if step.position is not None)
+            yield from (self._tool(blank, use) for use in uses if use.position is not None)
             if turn.ending != "complete":
                 status = f", status {turn.status}" if turn.status else ""
                 marks = [f"{_words(turn.ending)}{status}"]
@@ -145,25 +149,25 @@ class _Entries:
                 )
 
     def _reply_marks(self, logged: LoggedTurn) -> list[str]:
-        assignment, turn = self._scope.assignment, logged.turn
+        assignment, turn = self._counted.assignment, logged.turn
         crossed = (
-            assignment and turn.id in self._scope.own and turn.arm not in (None, assignment.arm)
+            assignment and turn.id in self._counted.own and turn.arm not in (None, assignment.arm)
         )
         return [f"served by arm {turn.arm}"] if crossed else []
 
-    def _message(self, blank: Entry, logged: LoggedTurn) -> Entry:
+    def _message(self, blank: TranscriptEntry, logged: LoggedTurn) -> TranscriptEntry:
         turn_id, derived = logged.turn.id, self._derived
-        signal, evidence = self._signals.get(turn_id), derived.evidence.get(turn_id)
+        signal, facts = self._signals.get(turn_id), derived.facts.get(turn_id)
         if signal:
             marks = self._signal_marks(signal)
         elif logged is derived.first:
             marks = ["first request"]
         elif turn_id in (derived.readings or {}):
             marks = ["off topic"]
-        elif evidence and evidence.follow_up:
+        elif facts and facts.follow_up:
             marks = ["not read"]
         else:
-            marks = ["not feedback: automatic or repeated"] if evidence and blank.counted else []
+            marks = ["not feedback: automatic or repeated"] if facts and blank.counted else []
         return structs.replace(
             blank,
             role="person",
@@ -173,7 +177,7 @@ class _Entries:
             counted=blank.counted or signal is not None,
         )
 
-    def _signal_marks(self, signal: Signal) -> list[str]:
+    def _signal_marks(self, signal: FollowUp) -> list[str]:
         reading = signal.reading
         marks = [
             f"{label}: {_words(reading.topic)}" if label == "complaint" and reading.topic else label
@@ -183,13 +187,13 @@ class _Entries:
         if marks:
             turn = self._numbers[signal.reacts_to]
             marks.append(f"on turn {turn}, task {signal.task}, {signal.stage}")
-        return marks + self._steering[signal.turn_id] + ["new task"] * reading.new_task
+        return marks + self._on_corrections[signal.turn_id] + ["new task"] * reading.new_task
 
-    def _steering_marks(self) -> dict[int, list[str]]:
+    def _correction_marks(self) -> dict[int, list[str]]:
         signals = list(self._signals.values())
         marks: dict[int, list[str]] = defaultdict(list)
-        staked = steering.at_stake(signals, self._derived.edits)
-        for episode in steering.corrections(signals):
+        staked = corrections.at_stake(signals, self._derived.edits)
+        for episode in corrections.episodes(signals):
             first, rounds = marks[episode.rounds[0].turn_id], len(episode.rounds)
             if episode.settled_in is None:
                 first.append("not known to have landed")
@@ -199,30 +203,30 @@ class _Entries:
                 first.append(f"accepted edits thrown away: {undone}")
         return marks
 
-    def _tool(self, blank: Entry, step: Step) -> Entry:
-        call, result = self._texts.call(step), step.result
-        faults = [step.action.fault] if step.action.fault else []
+    def _tool(self, blank: TranscriptEntry, use: ToolUse) -> TranscriptEntry:
+        call, result = self._texts.call(use), use.result
+        faults = [use.action.fault] if use.action.fault else []
         return structs.replace(
             blank,
             role="tool",
-            counted=_place(step) in self._counted,
-            text=step.action.command or (call.arguments if call else self._nothing(step)),
+            counted=_place(use) in self._within_caps,
+            text=use.action.command or (call.arguments if call else self._nothing(use)),
             marks=[f"invalid call: {_words(fault)}" for fault in faults]
-            + [_words(finding) for finding in self._derived.findings(step)],
-            tool=step.action.tool,
-            output=self._texts.output(step) or None,
+            + [_words(finding) for finding in self._derived.findings(use)],
+            tool=use.action.tool,
+            output=self._texts.output(use) or None,
             exit_code=result.exit_code if result else None,
             outcome=result.outcome if result else None,
-            failed=step.failed,
+            failed=use.failed,
         )
 
-    def _nothing(self, step: Step) -> str | None:
-        logged = self._scope.session.turns[self._numbers[step.turn_id] - 1]
+    def _nothing(self, use: ToolUse) -> str | None:
+        logged = self._counted.session.turns[self._numbers[use.turn_id] - 1]
         return "" if logged.manifest else None
 
 
-def _place(step: Step) -> tuple[int, int | None, str]:
-    return step.turn_id, step.position, step.action.call_id
+def _place(use: ToolUse) -> tuple[int, int | None, str]:
+    return use.turn_id, use.position, use.action.call_id
 
 
 def _words(name: str) -> str:

@@ -20,17 +20,17 @@ _SEARCH_MARK = re.compile(r"^<{5,9} SEARCH\s*?\n", re.MULTILINE)
 _DIVIDER = re.compile(r"^={5,9}\s*?\n", re.MULTILINE)
 
 
-class Change(Struct, frozen=True):
+class FileChange(Struct, frozen=True):
     path: str  # empty for every file
     removed: str | None  # None for all that was there
     added: str = ""
     uncommitted_only: bool = False
 
 
-COMMIT = Change("", "")  # changes no line, but puts those so far out of a checkout's reach
+COMMIT = FileChange("", "")  # changes no line, but puts those so far out of a checkout's reach
 
 
-def call_changes(call: ToolCall) -> Iterator[Change]:
+def call_changes(call: ToolCall) -> Iterator[FileChange]:
     arguments = None if call.freeform else wire.decode_object(call.arguments)
     if arguments is None:
         # In a script, the patch is a string literal.
@@ -44,36 +44,38 @@ def call_changes(call: ToolCall) -> Iterator[Change]:
     elif (diff := _first(arguments, ("diff",))) or arguments.get("type") == "delete_file":
         yield _hunks(path, diff or "", whole=arguments.get("type") != "update_file")
     elif (content := _first(arguments, _WHOLE_KEYS)) is not None:
-        yield Change(path, None, content)
+        yield FileChange(path, None, content)
     else:
         edits = arguments.get("edits")
         for edit in map(wire.as_object, edits if isinstance(edits, list) else [arguments]):
             if (new := _first(edit, _NEW_KEYS)) is not None:
-                yield Change(path, _first(edit, _OLD_KEYS) or "", new)
+                yield FileChange(path, _first(edit, _OLD_KEYS) or "", new)
 
 
-def command_changes(command: str) -> Iterator[Change]:
+def command_changes(command: str) -> Iterator[FileChange]:
     yield from _patch(command)
     for line, document in split_heredocs(command):
         if document is not None and ("cat " in line or "tee " in line):
             for redirect, appends, path in _WRITES.findall(line)[:1]:
-                yield Change(path, "" if appends or redirect == ">>" else None, "\n".join(document))
+                yield FileChange(
+                    path, "" if appends or redirect == ">>" else None, "\n".join(document)
+                )
     for call in Script(command).invocations:
         restores = call.verb == "checkout" or (
             call.verb == "restore" and not call.has("", "--staged")
         )
         if call.program == "rm":
-            yield from (Change(path, None) for path in call.operands if path)
+            yield from (FileChange(path, None) for path in call.operands if path)
         elif call.program == "git" and call.verb == "commit":
             yield COMMIT
         elif call.program == "git" and call.verb == "reset" and call.has("", "--hard"):
-            yield Change("", None, uncommitted_only=call.operands[1:] in ([], ["HEAD"]))
+            yield FileChange("", None, uncommitted_only=call.operands[1:] in ([], ["HEAD"]))
         elif call.program == "git" and restores and not call.has("b"):
             for path in call.operands[1:]:
-                yield Change("" if path == "." else path, None, uncommitted_only=True)
+                yield FileChange("" if path == "." else path, None, uncommitted_only=True)
 
 
-def text_changes(reply: str) -> Iterator[Change]:
+def text_changes(reply: str) -> Iterator[FileChange]:
     """Aider's blocks: a file's name, a fence, then SEARCH and REPLACE."""
     pieces = _SEARCH_MARK.split(reply)
     path = ""
@@ -82,20 +84,20 @@ def text_changes(reply: str) -> Iterator[Change]:
         path = next((name for name in reversed(names) if name[:3] not in ("```", ">>>")), path)
         old, *new = _DIVIDER.split(block.partition(">>>>>")[0], maxsplit=1)
         if new and path:
-            yield Change(path, old, new[0])
+            yield FileChange(path, old, new[0])
 
 
-def _patch(text: str) -> Iterator[Change]:
+def _patch(text: str) -> Iterator[FileChange]:
     pieces = _PATCH_HEADER.split(text)
     for action, path, hunks in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
         yield _hunks(path.strip(), hunks, whole=action != "Update")
 
 
-def _hunks(path: str, diff: str, *, whole: bool) -> Change:
+def _hunks(path: str, diff: str, *, whole: bool) -> FileChange:
     def marked(sign: str) -> str:
         return "\n".join(line[1:] for line in diff.splitlines() if line.startswith(sign))
 
-    return Change(path, None if whole else marked("-"), marked("+"))
+    return FileChange(path, None if whole else marked("-"), marked("+"))
 
 
 def _first(arguments: Json, keys: tuple[str, ...]) -> str | None:

@@ -16,7 +16,7 @@ MOST_CALLS = 1_000
 _MOST_PARALLEL = 100
 
 
-class Step(Struct):
+class ToolUse(Struct):
     turn_id: int  # whose reply asked for it
     position: int | None  # among that reply's actions; None if the log holds only its result
     action: Action
@@ -38,10 +38,10 @@ class Step(Struct):
         return self.result.failed if self.result else None
 
 
-def read_steps(turns: Sequence[LoggedTurn], own: Container[int]) -> list[Step]:
+def read_tool_uses(turns: Sequence[LoggedTurn], own: Container[int]) -> list[ToolUse]:
     """The calls that the agent and its sub-agents made in the `own` turns, with their results."""
-    steps: list[Step] = []
-    by_call: dict[str, list[Step]] = defaultdict(list)
+    uses: list[ToolUse] = []
+    by_call: dict[str, list[ToolUse]] = defaultdict(list)
     begun = False
     for logged in turns:
         turn = logged.turn
@@ -49,24 +49,24 @@ def read_steps(turns: Sequence[LoggedTurn], own: Container[int]) -> list[Step]:
         for arrived in logged.results:
             result, issued_by = arrived.result, arrived.issued_by
             alike = by_call[result.call_id]
-            if step := _awaiting(alike, issued_by):
-                step.result, step.answered_in = result, turn.id
+            if use := _awaiting(alike, issued_by):
+                use.result, use.answered_in = result, turn.id
                 continue
             # A script may run commands that its text does not show. But a result that came with
             # the first request is from before the draw, and one with no issuer may be a repeat.
             is_new = issued_by in own if issued_by else begun and not alike
             if works and is_new and result.is_command:
                 action = Action(result.call_id, result.tool or "")
-                steps.append(Step(turn.id, None, action, result, turn.id))
-                alike.append(steps[-1])
+                uses.append(ToolUse(turn.id, None, action, result, turn.id))
+                alike.append(uses[-1])
         for position, action in enumerate(logged.actions if works else ()):
-            steps.append(Step(turn.id, position, action))
-            by_call[action.call_id].append(steps[-1])
+            uses.append(ToolUse(turn.id, position, action))
+            by_call[action.call_id].append(uses[-1])
         begun |= works
-    return steps
+    return uses
 
 
-def _awaiting(alike: Sequence[Step], issued_by: int | None) -> Step | None:
+def _awaiting(alike: Sequence[ToolUse], issued_by: int | None) -> ToolUse | None:
     """Some servers reuse call ids, and a background command answers twice."""
     recent = alike[-_MOST_PARALLEL:]
     issuer = issued_by or (recent[-1].turn_id if recent else None)
@@ -75,17 +75,17 @@ def _awaiting(alike: Sequence[Step], issued_by: int | None) -> Step | None:
     return next(unanswered, None) or next(running, None)
 
 
-def counted(steps: Sequence[Step]) -> Sequence[Step]:
-    commands = [index for index, step in enumerate(steps[:MOST_CALLS]) if step.is_command]
-    return steps[: commands[MOST_COMMANDS] if len(commands) > MOST_COMMANDS else MOST_CALLS]
+def within_caps(uses: Sequence[ToolUse]) -> Sequence[ToolUse]:
+    commands = [index for index, use in enumerate(uses[:MOST_CALLS]) if use.is_command]
+    return uses[: commands[MOST_COMMANDS] if len(commands) > MOST_COMMANDS else MOST_CALLS]
 
 
-def count_steps(outcome: SessionOutcome, steps: Sequence[Step]) -> None:
-    calls = [step for step in steps if step.position is not None]
+def count_tool_uses(outcome: SessionOutcome, uses: Sequence[ToolUse]) -> None:
+    calls = [use for use in uses if use.position is not None]
     outcome.tool_calls = len(calls)
-    outcome.invalid_tool_calls = sum(step.invalid for step in calls)
-    outcome.commands = sum(step.is_command for step in steps)
-    results = [s.result for s in steps if s.result and s.result.is_command][:MOST_COMMANDS]
+    outcome.invalid_tool_calls = sum(use.invalid for use in calls)
+    outcome.commands = sum(use.is_command for use in uses)
+    results = [s.result for s in uses if s.result and s.result.is_command][:MOST_COMMANDS]
     outcome.commands_unreadable = sum(result.outcome == "unreadable" for result in results)
     run = 0
     for failed in (result.failed for result in results if result.failed is not None):

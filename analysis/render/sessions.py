@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from rich.cells import cell_len, set_cell_size
 
-from analysis.signals.listing import Listed
-from analysis.signals.transcript import Entry, Transcript
 from analysis.text import printable
+from analysis.transcripts.listing import ListedSession
+from analysis.transcripts.transcript import Transcript, TranscriptEntry
 
 _HEADINGS = ("ID", "STARTED (UTC)", "EXPERIMENT", "ARM", "USER", "CLIENT", "TURNS", "FIRST PROMPT")
 _PROMPT_CELLS = 50
@@ -16,14 +16,14 @@ _OUTPUT_LINE_CHARS = 300
 _PRUNED = "(pruned)"
 
 
-def table(sessions: Sequence[Listed]) -> Iterator[str]:
+def table(sessions: Sequence[ListedSession]) -> Iterator[str]:
     rows = [_HEADINGS, *map(_row, sessions)] if sessions else []
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(map(set_cell_size, row, widths)).rstrip()
 
 
-def _row(session: Listed) -> tuple[str, ...]:
+def _row(session: ListedSession) -> tuple[str, ...]:
     prompt = printable(_PRUNED if session.first_prompt == "" else session.first_prompt or "-")
     if cell_len(prompt) > _PROMPT_CELLS:
         prompt = set_cell_size(prompt, _PROMPT_CELLS - 1) + "…"
@@ -37,7 +37,7 @@ def _row(session: Listed) -> tuple[str, ...]:
     )
 
 
-def _arm(session: Listed | Transcript) -> str | None:
+def _arm(session: ListedSession | Transcript) -> str | None:
     return (
         f"{session.arm} (not enrolled: {session.exclusion})" if session.exclusion else session.arm
     )
@@ -70,7 +70,7 @@ def transcript(session: Transcript) -> Iterator[str]:
         yield from _quoted("  : ", _shortened(entry.output or ""))
 
 
-def _heading(entry: Entry) -> str:
+def _heading(entry: TranscriptEntry) -> str:
     words = [f"{entry.turn}. {entry.role}", entry.tool]
     words += [f"({entry.kind})"] if entry.kind != "main" else []
     words += [f"exit {entry.exit_code}"] if entry.exit_code is not None else []

@@ -1,15 +1,19 @@
-"""The part of a session that counts for one experiment."""
+"""The part of a session that counts for one experiment, and its text."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
+from analysis.signals.tool_use import ToolUse
 from proxy.config import Config, Experiment
-from proxy.store.reader import LoggedTurn, Session
+from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Message, ToolCall
+from proxy.store.log import Log
+from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies
 from proxy.store.records import Assignment
 
 
 @dataclass(frozen=True)
-class Scope:
+class CountedTurns:
     session: Session
     experiment: str | None  # None for a session that no experiment claimed
     follow_up: float  # seconds
@@ -58,3 +62,43 @@ def follow_up_seconds(config: Config, experiment: str | None) -> float:
     configured = config.experiments.get(experiment or "")
     span = configured.follow_up if configured else Experiment.model_fields["follow_up"].default
     return span.total_seconds()
+
+
+class SessionText:
+    """Replies, calls and output, read when first needed. Whatever is pruned reads as empty."""
+
+    def __init__(self, log: Log, session: Session) -> None:
+        self._log, self._session = log, session
+        self._replies: dict[int, Message] = {}
+        self._arrivals: dict[int, list[Message]] = {}
+
+    @cached_property
+    def _bodies(self) -> dict[int, Bodies]:
+        return read_bodies(self._log, self._session)
+
+    def reply(self, turn_id: int) -> Message:
+        if turn_id not in self._replies:
+            kept = self._bodies.get(turn_id)
+            self._replies[turn_id] = kept.answer if kept else Message("assistant")
+        return self._replies[turn_id]
+
+    def call(self, use: ToolUse) -> ToolCall | None:
+        calls = self.reply(use.turn_id).calls
+        alike = [call for call in calls if call.id == use.action.call_id]
+        # Some servers give parallel calls one id.
+        placed = calls[use.position or 0 :][:1]
+        return next((call for call in (*placed, *alike) if call in alike), None)
+
+    def output(self, use: ToolUse) -> str:
+        arrived = self._arrived(use.answered_in) if use.answered_in else []
+        outputs = [o.text for m in arrived for o in m.outputs if o.call_id == use.action.call_id]
+        if outputs:
+            return outputs[min(use.position or 0, len(outputs) - 1)]
+        # An agent without tool calls gets its results as a user's message.
+        return next((message.text for message in arrived if message.role == "user"), "")
+
+    def _arrived(self, turn_id: int) -> list[Message]:
+        if turn_id not in self._arrivals and (kept := self._bodies.get(turn_id)):
+            request = PROTOCOLS[kept.turn.api].read_request(kept.request)
+            self._arrivals[turn_id] = request.messages[kept.turn.new_from :]
+        return self._arrivals.get(turn_id, [])
