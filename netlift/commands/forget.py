@@ -5,8 +5,7 @@ import click
 from netlift.options import config_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
-from proxy.store.compaction import compact
-from proxy.store.forgetting import forget_revoked_keys, forget_sessions, sessions_of
+from proxy.store.forgetting import forget_revoked_keys, forget_sessions, sessions_of, vacuum
 from proxy.store.keys import read_keys
 from proxy.store.log import Log
 from proxy.store.reader import find_session
@@ -32,7 +31,7 @@ def command(config_path: Path, user: str | None, session: str | None) -> None:
             raise NetliftError(f"the log has no session of a user called {name!r}")
         forget_sessions(log, ids)
         click.echo(f"Erased {len(ids)} session{'s' * (len(ids) != 1)}.", err=True)
-        compact(log)
+        vacuum(log)
         if user and any(key.user_name == name for key in read_keys(log)):
             click.echo(
                 "The user still has a key. To erase the name too, `netlift keys revoke` it and "

@@ -8,9 +8,8 @@ from netlift.children import child_option
 from netlift.options import config_option
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
-from proxy.store import compaction
+from proxy.store import forgetting
 from proxy.store.log import Log
-from proxy.store.pruning import find_overdue, prune_sessions
 
 _LONGEST_PAUSE = timedelta(hours=1)
 _SHORTEST_PAUSE = timedelta(seconds=1)
@@ -37,7 +36,7 @@ def command(config_path: Path, watch: bool, compact: bool, force: bool) -> None:
         if waiting:
             click.echo(f"Sessions that keep theirs until their follow-up ends: {waiting}", err=True)
         if compact:
-            compaction.compact(log)
+            forgetting.vacuum(log)
 
 
 def _watch(config_path: Path, config: Config, force: bool) -> None:
@@ -64,12 +63,12 @@ def _prune(log: Log, config: Config, force: bool) -> tuple[int, int]:
     now = time.time()
     before = now - config.storage.retention.total_seconds()
     open_since = {name: now - e.follow_up.total_seconds() for name, e in config.experiments.items()}
-    overdue = find_overdue(log, before, open_since)
+    overdue = forgetting.find_overdue(log, before, open_since)
     if not overdue.ready:
         return 0, len(overdue.open)
     _save_outcomes(log, config, force)
-    turns = prune_sessions(log, overdue.ready, before)
-    compaction.empty_journal(log)
+    turns = forgetting.prune_sessions(log, overdue.ready, before)
+    forgetting.empty_journal(log)
     return turns, len(overdue.open)
 
 

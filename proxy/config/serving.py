@@ -1,8 +1,10 @@
 """Where the proxy listens, where it logs and whom it calls."""
 
+import ipaddress
 import os
 import re
 from datetime import timedelta
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -11,6 +13,14 @@ from pydantic import Field, field_validator, model_validator
 
 from proxy.config.base import Api, Duration, Section, Timeout
 from proxy.errors import NetliftError
+
+
+@lru_cache(maxsize=256)
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost" or host.endswith(".localhost")
 
 
 class Server(Section):

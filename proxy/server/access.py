@@ -1,12 +1,11 @@
 """Who may call, and as whom."""
 
-import ipaddress
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from proxy.config.serving import Server
+from proxy.config.serving import Server, is_loopback
 from proxy.errors import RequestError
 from proxy.store.keys import KEY_PREFIX
 from proxy.store.records import ClientKey, key_hash
@@ -20,14 +19,6 @@ class Visitor(NamedTuple):
     session_name: str | None
     opt_out: bool
     pinned_arm: str | None
-
-
-@lru_cache(maxsize=256)
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost" or host.endswith(".localhost")
 
 
 def presented_keys(headers: Mapping[str, str]) -> list[str]:

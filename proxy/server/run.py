@@ -16,9 +16,8 @@ from pathlib import Path
 from aiohttp import web
 
 from proxy.config import Config
-from proxy.config.serving import Server
+from proxy.config.serving import Server, is_loopback
 from proxy.errors import NetliftError
-from proxy.server.access import is_loopback
 from proxy.server.app import build_app
 from proxy.server.bodies import finish_uploads
 from proxy.server.gateway import Gateway, adopt, upstream_keys

@@ -1,15 +1,21 @@
-"""Erases a person or a session."""
+"""Forgets people, sessions and old text, then clears the copies that a database keeps of them."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from sqlalchemy import select, update
+from sqlalchemy import false, or_, select, update
+from sqlalchemy.exc import DBAPIError
 
 from proxy.store import erasure
-from proxy.store.log import Log
+from proxy.store.log import Log, LogUnavailable
 from proxy.store.schema import TABLES
 
 # Links are not indexed by session, since that would cost every request. Each batch scans them.
 _SESSIONS_AT_ONCE = 2_000
+_HOLD_SECONDS = 0.1
+_YIELD_SECONDS = 0.15  # longer than SQLite's longest sleep between tries for a lock
+_PATIENCE_SECONDS = 20
 
 
 def sessions_of(log: Log, user: str) -> list[str]:
@@ -33,3 +39,68 @@ def forget_revoked_keys(log: Log, user: str) -> int:
     revoked = (keys.c.user_name == user) & keys.c.revoked_at.is_not(None)
     with log.transaction() as connection:
         return connection.execute(update(keys).where(revoked).values(user_name="")).rowcount
+
+
+class Overdue(NamedTuple):
+    """Sessions with text that is past its time."""
+
+    ready: list[str]
+    open: list[str]  # still within a follow-up, so their outcomes may yet need it
+
+
+def find_overdue(log: Log, before: float, open_since: Mapping[str, float]) -> Overdue:
+    """`open_since` gives, for each experiment, when its oldest open session could have begun."""
+    turns, entries = TABLES["turns"].c, TABLES["assignments"].c
+    old = select(turns.session_id).where(turns.started_at < before, turns.manifest.is_not(None))
+    recent = ((entries.experiment == e) & (entries.started_at > t) for e, t in open_since.items())
+    watched = select(entries.session_id).where(entries.exclusion.is_(None), or_(false(), *recent))
+    with log.transaction() as connection:
+        overdue = set(connection.scalars(old.distinct()))
+        still_open = set(connection.scalars(watched))
+    return Overdue(sorted(overdue - still_open), sorted(overdue & still_open))
+
+
+def prune_sessions(log: Log, ids: Sequence[str], before: float) -> int:
+    """Returns the number of turns that lost their text. The proxy writes between transactions."""
+    waiting, pruned = list(ids), 0
+    while waiting:
+        with log.transaction() as connection:
+            erasure.exclude_writers(connection)
+            deadline = time.monotonic() + _HOLD_SECONDS
+            while waiting and time.monotonic() < deadline:
+                pruned += erasure.erase_text(connection, waiting.pop(), before)
+        time.sleep(_YIELD_SECONDS if waiting else 0)
+    with log.transaction() as connection:
+        erasure.drop_stale_marks(connection)
+    return pruned
+
+
+def vacuum(log: Log) -> None:
+    """Rewrite SQLite's file from its live rows, or have PostgreSQL release its dead ones."""
+    try:
+        with log.engine.connect().execution_options(isolation_level="AUTOCOMMIT") as connection:
+            connection.exec_driver_sql("VACUUM" if log.path else f"VACUUM {', '.join(TABLES)}")
+        empty_journal(log)
+    except (DBAPIError, LogUnavailable) as error:
+        cause = str(error.orig if isinstance(error, DBAPIError) else error).partition("\n")[0]
+        raise LogUnavailable(
+            f"the rows are erased, but the database may still hold old copies ({cause}); "
+            "run `netlift prune --compact` once that is mended"
+        ) from None
+
+
+def empty_journal(log: Log) -> None:
+    """SQLite's write-ahead log holds pages as they were before the erasure."""
+    if not log.path:
+        return
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    with log.transaction() as connection:
+        # Agents' writes wait for as long as this waits for a reader, so it tries in short goes.
+        connection.exec_driver_sql("PRAGMA busy_timeout = 100")
+        while (
+            busy := connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").scalar()
+        ) and time.monotonic() < deadline:
+            time.sleep(0.3)
+        connection.detach()  # the pool must not lend out this short timeout
+    if busy:
+        raise LogUnavailable(f"another program keeps a transaction open on {log.name}")

@@ -13,10 +13,9 @@ from aiohttp.connector import Connection
 from yarl import URL
 
 from proxy.config import Api, Upstream
-from proxy.config.serving import Server
+from proxy.config.serving import Server, is_loopback
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS
-from proxy.server.access import is_loopback
 from proxy.translate import Translator
 from proxy.transport import headers as header_rules
 

@@ -8,8 +8,8 @@ from sqlalchemy import delete, insert, update
 from analysis.signals import extract_before_pruning, load_trial, outcomes, readers
 from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.store.forgetting import prune_sessions
 from proxy.store.log import Log
-from proxy.store.pruning import prune_sessions
 from proxy.store.reader import read_sessions
 from proxy.store.schema import TABLES
 from tests.support.logs import all_rows, readable

@@ -8,11 +8,16 @@ import pytest
 from msgspec import structs
 from sqlalchemy import event
 
-from proxy.store import compaction
-from proxy.store.compaction import compact
-from proxy.store.forgetting import forget_sessions, sessions_of
+from proxy.store import forgetting
+from proxy.store.forgetting import (
+    Overdue,
+    find_overdue,
+    forget_sessions,
+    prune_sessions,
+    sessions_of,
+    vacuum,
+)
 from proxy.store.log import Log, LogUnavailable
-from proxy.store.pruning import Overdue, find_overdue, prune_sessions
 from proxy.store.records import Assignment
 from proxy.store.schema import TABLES
 from tests.support.logs import Scribe, all_rows, readable
@@ -107,7 +112,7 @@ def test_no_byte_of_a_forgotten_user_stays_in_sqlites_files(tmp_path):
             scribe.say(chance.randbytes(200).hex(), calls=[bash(f"echo {scribe.user} " * 9)])
         contents = all_rows(log)["contents"]
         forget_sessions(log, sessions_of(log, "private-person"))
-        compact(log)
+        vacuum(log)
         kept = all_rows(log)["contents"]
         # Read while it is open: closing a log would empty the journal by itself.
         left = b"".join(path.read_bytes() for path in tmp_path.iterdir())
@@ -117,7 +122,7 @@ def test_no_byte_of_a_forgotten_user_stays_in_sqlites_files(tmp_path):
 
 
 def test_a_reader_that_keeps_old_pages_alive_is_reported(tmp_path, monkeypatch):
-    monkeypatch.setattr(compaction, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(forgetting, "_PATIENCE_SECONDS", 0)
     with Log(f"sqlite:///{tmp_path / 'netlift.db'}", create=True) as log:
         Scribe(log, "s").say("Hello")
         with log.transaction() as reader:
@@ -125,7 +130,7 @@ def test_a_reader_that_keeps_old_pages_alive_is_reported(tmp_path, monkeypatch):
             reader.exec_driver_sql("SELECT * FROM turns").all()
             forget_sessions(log, ["s"])
             with pytest.raises(LogUnavailable, match=r"old copies.*prune --compact"):
-                compact(log)
+                vacuum(log)
 
 
 def test_pruning_drops_text_and_keeps_facts(log):
