@@ -4,9 +4,9 @@ import click
 import msgspec
 
 from analysis.history.importing.importer import Importer
-from analysis.history.importing.profile import Profile, read_profile
 from analysis.history.importing.recorder import FileRecorder
 from analysis.history.importing.tally import Tally
+from analysis.history.profile import Profile, read_profile
 from analysis.inference import MIN_SESSIONS
 from analysis.render.wording import counted
 from analysis.report.metrics import METRICS

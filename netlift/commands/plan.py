@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from analysis.history.importing.profile import read_profile
+from analysis.history.profile import read_profile
 from analysis.plan import Need, Plan, configured_weights, observed_sd, plan
 from analysis.report.study import Scope, Study
 from netlift.api import read_trial

@@ -9,8 +9,8 @@ from analysis.history.importing import restoring
 from analysis.history.importing.files import Damaged, Record, Unreadable, files_in, read_records
 from analysis.history.importing.formats import FORMATS, Format
 from analysis.history.importing.formats.source import Source
-from analysis.history.importing.history import History
 from analysis.history.importing.recorder import FileRecorder
+from analysis.history.importing.storing import History
 from analysis.history.importing.tally import Tally
 
 _RECORDS_TO_TELL_BY = 200

@@ -48,7 +48,7 @@ def test_importing_again_adds_only_what_is_new(tmp_path, database_url):
 
 
 def test_sessions_with_the_very_same_times_lose_no_turn(desk, monkeypatch):
-    monkeypatch.setattr("analysis.history.importing.history._ID_SPREAD", 2)
+    monkeypatch.setattr("analysis.history.importing.storing._ID_SPREAD", 2)
     lines = [chat(f"Task {n}", ("ls", 0), "Done.", created=1_700_000_000) for n in range(30)]
     desk.take(desk.write("same.jsonl", lines))
     assert sorted(desk.turns()) == sorted([f"main > Task {n}", "main ok:0"] for n in range(30))

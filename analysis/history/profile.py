@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import Struct
 
-from analysis.history.importing.history import IMPORTED, UNDATED
+from analysis.history.importing.storing import IMPORTED, UNDATED
 from analysis.inference import MIN_SESSIONS
 from analysis.report import metrics
 from analysis.report.table import Table
