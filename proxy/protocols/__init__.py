@@ -1,5 +1,7 @@
 """The three wire protocols, each read into the same neutral turn. No I/O happens here."""
 
+from collections.abc import Mapping
+
 from proxy.config import Api
 from proxy.protocols.base import Protocol
 from proxy.protocols.chat import Chat
@@ -7,5 +9,14 @@ from proxy.protocols.messages import Messages
 from proxy.protocols.responses import Responses
 
 PROTOCOLS: dict[Api, Protocol] = {"chat": Chat(), "responses": Responses(), "messages": Messages()}
+KEY_HEADERS = tuple(dict.fromkeys(protocol.key_header for protocol in PROTOCOLS.values()))
 
-__all__ = ["PROTOCOLS", "Protocol"]
+__all__ = ["KEY_HEADERS", "PROTOCOLS", "Protocol", "guess_protocol"]
+
+
+def guess_protocol(path: str, headers: Mapping[str, str]) -> Protocol:
+    """The one that a caller speaks, on any route. Without a sign it is chat."""
+    for protocol in reversed(PROTOCOLS.values()):
+        if path.startswith(f"/v1{protocol.path}") or any(map(headers.get, protocol.own_headers)):
+            return protocol
+    return PROTOCOLS["chat"]

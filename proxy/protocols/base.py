@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 
 from proxy.config import Api
 from proxy.protocols import sse, wire
@@ -33,8 +34,19 @@ class Protocol(ABC):
     """Readers accept any JSON: whether a request is valid is for the upstream to say."""
 
     api: Api
-    path: str  # below /v1
+    # Routes, below /v1.
+    path: str
+    count_path: str | None = None  # names a model, but makes no turn
+    compact_path: str | None = None
+
+    key_header = "authorization"
+    own_headers: Mapping[str, str] = {}  # what its clients always send, and no others do
+
     history_field: str
+    # Fields of a request or reply that later turns repeat, so that the log stores them apart.
+    list_fields: tuple[str, ...]  # item by item
+    prompt_fields: tuple[str, ...]  # the system prompt and the tools
+
     milestone: re.Pattern[bytes]  # fits any event that may end the answer
     stream_envelope: str | None  # the field of an event that holds the model name
 
@@ -54,6 +66,9 @@ class Protocol(ABC):
     @abstractmethod
     def error_event(self, code: str, message: str, partial: Json) -> bytes:
         """The event that makes this API's clients give up on a stream that sent `partial`."""
+
+    def auth_headers(self, key: str, base_url: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"}
 
     def error_body(self, status: int, code: str, message: str) -> Json:
         kind = "server_error" if status >= 500 else "invalid_request_error"

@@ -22,6 +22,8 @@ class Chat(Protocol):
     api = "chat"
     path = "/chat/completions"
     history_field = "messages"
+    list_fields = ("messages",)
+    prompt_fields = ("tools", "functions")
     milestone = re.compile(rb'"(?:finish_reason"\s*:\s*"[^"]|error"|choices"\s*:\s*\[\s*\])|\[DONE')
     stream_envelope = None
 

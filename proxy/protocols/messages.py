@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 import re
+from types import MappingProxyType
 
 from proxy.protocols import sse
 from proxy.protocols.base import Assembler, Protocol, append_text, joined, overlay
@@ -40,7 +41,12 @@ _ERROR_TYPES = {
 class Messages(Protocol):
     api = "messages"
     path = "/messages"
+    count_path = "/messages/count_tokens"
+    key_header = "x-api-key"
+    own_headers = MappingProxyType({"anthropic-version": "2023-06-01"})
     history_field = "messages"
+    list_fields = ("messages", "system", "content")
+    prompt_fields = ("tools", "system")
     milestone = re.compile(rb'"(?:message_delta|message_stop|error)"')
     stream_envelope = "message"
 
@@ -101,6 +107,11 @@ class Messages(Protocol):
         if isinstance(system, list):
             return {"system": [*system, {"type": "text", "text": addition}]}
         return {"system": f"{system}\n\n{addition}" if system else addition}
+
+    def auth_headers(self, key: str, base_url: str) -> dict[str, str]:
+        # Compatible servers such as vLLM want a bearer token on this route too.
+        bearer = {} if "//api.anthropic.com" in base_url else super().auth_headers(key, base_url)
+        return {self.key_header: key} | bearer
 
     def error_body(self, status: int, code: str, message: str) -> Json:
         kind = _ERROR_TYPES.get(status, "api_error" if status >= 500 else "invalid_request_error")

@@ -29,7 +29,11 @@ _TERMINAL = ("response.completed", "response.incomplete", "response.failed", "re
 class Responses(Protocol):
     api = "responses"
     path = "/responses"
+    count_path = "/responses/input_tokens"
+    compact_path = "/responses/compact"
     history_field = "input"
+    list_fields = ("input", "output")
+    prompt_fields = ("tools", "instructions")
     milestone = re.compile(rb'"(?:response\.(?:created|completed|incomplete|failed|done)|error)"')
     stream_envelope = "response"
 

@@ -11,14 +11,14 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 
-from proxy.protocols import wire
+from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json
 
 Item = TypeVar("Item", bound=Hashable)
 Run = tuple[int, int]  # start and length in the parent's list
 
-_PART_PER_ITEM = ("messages", "input", "system", "output", "content")
-_ONE_PART = ("tools", "functions", "instructions", *_PART_PER_ITEM)
+_PART_PER_ITEM = {name for protocol in PROTOCOLS.values() for name in protocol.list_fields}
+_ONE_PART = _PART_PER_ITEM.union(*(protocol.prompt_fields for protocol in PROTOCOLS.values()))
 
 
 class Manifest(Struct, array_like=True):

@@ -9,7 +9,6 @@ from proxy.protocols.turn import Json
 from proxy.store import packing
 from proxy.store.reader import Bodies
 
-_BULKY_FIELDS = ("tools", "system", "instructions")
 _MAX_MESSAGES = 1_000_000  # pointers could double a history with every turn
 
 
@@ -19,10 +18,13 @@ def attach(turns: Sequence[TurnRecord], bodies: dict[int, Bodies]) -> None:
         if (kept := bodies.get(int(turn.id))) is None:
             continue
         whole = kept.request
-        turn.unchanged = [k for k in _BULKY_FIELDS if before.get(k) and before[k] == whole.get(k)]
+        protocol = PROTOCOLS[turn.api]
+        turn.unchanged = [
+            k for k in protocol.prompt_fields if before.get(k) == whole.get(k) and before.get(k)
+        ]
         turn.request = {key: value for key, value in whole.items() if key not in turn.unchanged}
         turn.reply = kept.reply
-        field = PROTOCOLS[turn.api].history_field
+        field = protocol.history_field
         if isinstance(history := whole.get(field), list) and isinstance(before.get(field), list):
             # Equal contents are one object, so identity stands in for comparing them.
             by_identity = {id(item): item for item in history}
