@@ -14,8 +14,8 @@ from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Config
 from proxy.errors import NetliftError
+from proxy.recording.rederive import read_current, save_current
 from proxy.store.log import Log
-from proxy.store.reader import read_sessions
 from proxy.store.records import Exclusion
 from proxy.store.schema import TABLES
 
@@ -64,6 +64,7 @@ def extract_before_pruning(log: Log, config: Config) -> dict[str, str]:
 
     Returns notes on any reader that was out of reach: pruning then loses those signals for good.
     """
+    save_current(log, config.tools.exit_code_patterns)
     cache, readers = Cache(log), Readers(config)
     with log.transaction() as connection:
         experiments = list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))
@@ -79,7 +80,7 @@ def read_follow_ups(
     log: Log, config: Config, experiment: str, session_id: str
 ) -> dict[int, Utterance] | None:
     """By turn id, the messages that count as feedback. None if the session's text is gone."""
-    (session,) = read_sessions(log, [session_id])
+    (session,) = read_current(log, [session_id], config.tools.exit_code_patterns)
     counted = CountedTurns(session, experiment, follow_up_seconds(config, experiment))
     if not counted.assignment or counted.pruned:
         return None

@@ -3,7 +3,6 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from importlib.metadata import version
 
 import msgspec
 from msgspec import Struct
@@ -12,15 +11,13 @@ from sqlalchemy import ColumnElement, func, select
 from analysis.progress import progress
 from analysis.signals.cache import AUDIT, Cache
 from analysis.signals.readers import Readers
-from analysis.signals.requests import arm_prices
+from analysis.signals.requests import BilledRequest, arm_prices, billed_requests, session_cost
 from analysis.signals.session import NOTES, Caveat, SessionSignals, read_messages
 from analysis.signals.turns import CountedTurns, follow_up_seconds
 from analysis.trial import SessionOutcome
 from proxy.config import Config
 from proxy.recording import extraction
-from proxy.recording.rederive import rederive
-from proxy.store.log import LogUnavailable
-from proxy.store.reader import Session, read_sessions
+from proxy.recording.rederive import read_current
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.
@@ -33,6 +30,7 @@ _ROWS_AT_ONCE = 2_000
 class _Cached(Struct, array_like=True, gc=False):
     outcome: SessionOutcome
     caveats: tuple[Caveat, ...]
+    billed: list[BilledRequest]
 
 
 _decode = msgspec.msgpack.Decoder(_Cached).decode
@@ -42,19 +40,18 @@ class OutcomeLoader:
     """One experiment's outcomes, for one run."""
 
     def __init__(self, cache: Cache, config: Config, readers: Readers, experiment: str) -> None:
-        self._cache, self._log, self._config = cache, cache.log, config
+        self._cache, self._log = cache, cache.log
+        self._patterns = config.tools.exit_code_patterns
         self._readers, self._experiment = readers, experiment
         self._follow_up = follow_up_seconds(config, experiment)
         self._prices = arm_prices(config, experiment, self._log.latest_epoch(experiment))
-        self._may_rederive = True
         self._caveats: Counter[Caveat] = Counter()
         self.versions = {
             "signals": str(VERSION),
-            "tools": extraction.version(config.tools.exit_code_patterns),
+            "tools": extraction.version(self._patterns),
             "feedback": readers.label_version,
         }
-        settings = (self.versions, readers.profile_version, self._follow_up, self._prices)
-        self._settings = _digest((settings, version("litellm")))
+        self._settings = _digest((self.versions, readers.profile_version, self._follow_up))
 
     def load(self, which: ColumnElement[bool]) -> list[SessionOutcome]:
         """Those whose assignment meets the condition, oldest first."""
@@ -64,6 +61,8 @@ class OutcomeLoader:
             del current[session_id]
         if stale:
             current |= self._extract(stale)
+        for cached in current.values():
+            cached.outcome.cost_usd = session_cost(cached.billed, self._prices)
         self._add_feedback(current)
         self._caveats.update(caveat for cached in current.values() for caveat in cached.caveats)
         outcomes = [cached.outcome for cached in current.values()]
@@ -137,7 +136,8 @@ class OutcomeLoader:
             read_messages(batch, readers, self._cache)
             for derived in batch:
                 session = derived.counted.session
-                cached = _Cached(derived.outcome(self._prices), tuple(sorted(derived.caveats)))
+                billed = billed_requests(derived.counted)
+                cached = _Cached(derived.outcome(), tuple(sorted(derived.caveats)), billed)
                 last = session.turns[-1].turn.id if session.turns else None
                 stamp = self._stamp(len(session.turns), last, derived.saved.get(AUDIT))
                 data = msgspec.msgpack.encode(cached)
@@ -152,7 +152,8 @@ class OutcomeLoader:
                 batch = ids[start : start + _SESSIONS_AT_ONCE]
                 saved_readings = self._cache.saved_readings(batch)
                 sessions = (
-                    CountedTurns(s, self._experiment, self._follow_up) for s in self._read(batch)
+                    CountedTurns(s, self._experiment, self._follow_up)
+                    for s in read_current(self._log, batch, self._patterns)
                 )
                 # One may have been forgotten since it was listed.
                 yield [
@@ -161,23 +162,6 @@ class OutcomeLoader:
                     if s.assignment
                 ]
                 advance(len(batch))
-
-    def _read(self, ids: Sequence[str]) -> list[Session]:
-        """With their tool results read by today's extractor, if the log can take that."""
-        sessions = list(read_sessions(self._log, ids))
-        extractors = {t.turn.extractor for s in sessions for t in s.turns if t.manifest}
-        if extractors <= {self.versions["tools"]} or not self._may_rederive:
-            return sessions
-        self._may_rederive = False
-        try:
-            rederive(self._log, self._config)
-        except LogUnavailable as error:
-            # Nothing may be stamped as current that is not.
-            self._cache.problem = str(error)
-            self._readers.problems["stale_tool_results"] = (
-                f"Some tool results stand as an earlier extractor read them: {error}."
-            )
-        return list(read_sessions(self._log, ids))
 
     def _add_feedback(self, sessions: Mapping[str, _Cached]) -> None:
         """Whenever it came: a pull request is often merged long after the follow-up."""

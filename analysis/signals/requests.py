@@ -4,14 +4,24 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from analysis.cost import turn_cost
 from analysis.signals.turns import CountedTurns
 from analysis.trial import SessionOutcome
 from proxy.config import Arm, Config, Price
+from proxy.protocols.turn import Usage
 from proxy.store.epochs import Epoch
 from proxy.store.records import Turn
+
+
+class BilledRequest(Struct, array_like=True, gc=False):
+    """Kept for each request, since a rate depends on its length, its tier and its hour."""
+
+    arm: str | None
+    model: str  # what prices it where no arm does, as in imported history
+    started_at: float
+    usage: Usage
 
 
 class ArmPrice(NamedTuple):
@@ -33,10 +43,8 @@ def arm_prices(config: Config, experiment: str, latest: Epoch | None) -> dict[st
     }
 
 
-def count_requests(
-    outcome: SessionOutcome, counted: CountedTurns, prices: Mapping[str, ArmPrice]
-) -> None:
-    claimed = [t.turn for t in counted.own.values() if t.turn.experiment == counted.experiment]
+def count_requests(outcome: SessionOutcome, counted: CountedTurns) -> None:
+    claimed = counted.claimed
     main = [turn for turn in claimed if turn.kind == "main"]
     requests = _requests(main)
     complete = [turn for turn in main if turn.ending == "complete"]
@@ -45,8 +53,6 @@ def count_requests(
     outcome.ended_on_failure = bool(main) and main[-1].failed
     outcome.latency_ms = _mean([turn.latency_ms for turn in complete])
     outcome.first_token_ms = _mean([turn.first_byte_ms for turn in complete])
-    costs = [_cost(turn, prices) for turn in claimed]
-    outcome.cost_usd = sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
     anchors = {logged.turn.anchor_id for logged in counted.window}
     outcome.lost_turns = not main or not anchors <= counted.logged_ids
@@ -74,15 +80,29 @@ def _falls_back(first: Turn, second: Turn) -> bool:
     return first.failed and same_place and first.arm != second.arm
 
 
-def _cost(turn: Turn, prices: Mapping[str, ArmPrice]) -> float | None:
+def billed_requests(counted: CountedTurns) -> list[BilledRequest]:
+    return [
+        BilledRequest(t.arm, t.served_model or t.requested_model, t.started_at, _usage(t))
+        for t in counted.claimed
+    ]
+
+
+def _usage(turn: Turn) -> Usage:
     usage = turn.usage
-    if turn.ending != "complete":
-        # A reply that broke off seldom reports usage. It must not make its session's cost unknown.
-        usage = structs.replace(
-            usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0
-        )
-    imported = ArmPrice(turn.served_model or turn.requested_model, None, None)
-    return turn_cost(usage, *prices.get(turn.arm or "", imported))
+    if turn.ending == "complete":
+        return usage
+    # A reply that broke off seldom reports usage. It must not make its session's cost unknown.
+    return structs.replace(
+        usage, input_tokens=usage.input_tokens or 0, output_tokens=usage.output_tokens or 0
+    )
+
+
+def session_cost(billed: Sequence[BilledRequest], prices: Mapping[str, ArmPrice]) -> float | None:
+    costs = [
+        turn_cost(request.usage, *prices.get(request.arm or "", (request.model, None, None)))
+        for request in billed
+    ]
+    return sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
 
 def _mean(values: Sequence[float | None]) -> float | None:

@@ -13,7 +13,7 @@ from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, SavedReadings
 from analysis.signals.commands import UNSAFE, session_findings
 from analysis.signals.corrections import EditFate, edit_fates
 from analysis.signals.readers import TEXT_FACTS, Readers, job_of
-from analysis.signals.requests import ArmPrice, count_requests
+from analysis.signals.requests import count_requests
 from analysis.signals.tool_use import (
     MOST_CALLS,
     ToolUse,
@@ -116,7 +116,7 @@ class SessionSignals:
         self.caveats.add("pruned_unread")
         return None
 
-    def outcome(self, prices: Mapping[str, ArmPrice]) -> SessionOutcome:
+    def outcome(self) -> SessionOutcome:
         assignment = self.counted.assignment
         assert assignment is not None
         outcome = SessionOutcome(
@@ -131,7 +131,7 @@ class SessionSignals:
         )
         if self.profile:
             outcome.category, outcome.difficulty = self.profile.category, self.profile.difficulty
-        count_requests(outcome, self.counted, prices)
+        count_requests(outcome, self.counted)
         uses = within_caps(self.uses)
         count_tool_uses(outcome, uses)
         findings = [self.findings(use) for use in uses]

@@ -9,7 +9,7 @@ from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Message, ToolCall
 from proxy.store.log import Log
 from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies
-from proxy.store.records import Assignment
+from proxy.store.records import Assignment, Turn
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ class CountedTurns:
             if logged.turn.started_at <= self.started_at + self.follow_up
             and (logged.turn.experiment or logged.turn.started_at >= self.started_at)
         }
+
+    @cached_property
+    def claimed(self) -> list[Turn]:
+        return [t.turn for t in self.own.values() if t.turn.experiment == self.experiment]
 
     @cached_property
     def main(self) -> list[LoggedTurn]:

@@ -17,8 +17,9 @@ from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Kind, ToolOutcome
+from proxy.recording.rederive import read_current
 from proxy.store.log import Log
-from proxy.store.reader import LoggedTurn, Session, read_sessions
+from proxy.store.reader import LoggedTurn, Session
 
 _SESSIONS_AT_ONCE = 20
 
@@ -63,7 +64,7 @@ def read_transcripts(
     The classifier reads what is new. A judge costs money, so only a report asks it.
     """
     cache, readers = Cache(log), Readers(config)
-    sessions = read_sessions(log, session_ids)
+    sessions = read_current(log, session_ids, config.tools.exit_code_patterns)
     while batch := list(islice(sessions, _SESSIONS_AT_ONCE)):
         saved_readings = cache.saved_readings(session.id for session in batch)
         derived = [

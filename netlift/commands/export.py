@@ -6,7 +6,6 @@ from analysis.history.export import export_records, write_jsonl
 from netlift.options import config_option, output_option
 from netlift.output import choose_format, open_output
 from proxy.config import load_config
-from proxy.recording.rederive import rederive
 from proxy.store.log import Log
 
 _FORMATS = ("jsonl", "parquet")
@@ -26,10 +25,10 @@ def command(config_path: Path, format_name: str | None, output: Path | None) -> 
     parquet = choose_format(format_name, output, _FORMATS) == "parquet"
     config = load_config(config_path)
     with Log(config.storage.url) as log, open_output(output, private=True) as file:
-        rederive(log, config)
+        records = export_records(log, config.tools.exit_code_patterns)
         if parquet:
             from analysis.history.export.parquet import write_parquet
 
-            write_parquet(export_records(log), file)
+            write_parquet(records, file)
         else:
-            write_jsonl(export_records(log), file)
+            write_jsonl(records, file)

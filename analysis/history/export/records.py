@@ -20,9 +20,10 @@ from analysis.history.export.model import (
 )
 from proxy.protocols import wire
 from proxy.protocols.turn import Json
+from proxy.recording.rederive import Patterns, read_current
 from proxy.store.epochs import Epoch
 from proxy.store.log import Log
-from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies, read_sessions, session_ids
+from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies, session_ids
 from proxy.store.records import Assignment
 from proxy.store.schema import TABLES
 
@@ -31,7 +32,7 @@ _SESSIONS_AT_ONCE = 2_000
 Rows = dict[str, list[Json]]
 
 
-def export_records(log: Log) -> Iterator[SessionRecord]:
+def export_records(log: Log, patterns: Patterns) -> Iterator[SessionRecord]:
     """A session's `rows` go with its first record, and the whole log's with the very first."""
     ids = session_ids(log)
     of_log = _rows(log, LOG_TABLES, None)[None]
@@ -43,7 +44,7 @@ def export_records(log: Log) -> Iterator[SessionRecord]:
     for start in range(0, len(ids), _SESSIONS_AT_ONCE):
         batch = ids[start : start + _SESSIONS_AT_ONCE]
         of_sessions = _rows(log, SESSION_TABLES, batch)
-        for session in read_sessions(log, batch):
+        for session in read_current(log, batch, patterns):
             bodies = read_bodies(log, session)
             for assignment, turns in _parts(session):
                 epoch = epochs(assignment.experiment).get(assignment.epoch) if assignment else None

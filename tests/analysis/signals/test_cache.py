@@ -5,9 +5,12 @@ import time
 import pytest
 from sqlalchemy import delete, insert, update
 
+from analysis.history.export import export_records
 from analysis.signals import extract_before_pruning, load_trial, outcomes, readers
+from analysis.transcripts import read_transcripts
 from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.recording.rederive import read_current
 from proxy.store.forgetting import prune_sessions
 from proxy.store.log import Log
 from proxy.store.reader import read_sessions
@@ -116,7 +119,52 @@ def test_settings_that_change_outcomes(proxy, upstream, log, classifier):
     assert under('control = "a"', 'control = "a"\nfollow_up = "10h"').human.complaint
     assert under("[storage]", "[tools]\nexit_code_patterns = ['rc=(\\d+)']").commands_failed == 1
     assert under("[storage]", "[signals.categories]\nops = []\nweb = []").category == "ops"
-    assert under("upstream = ", "price = {input = 1, output = 1}\nupstream = ").cost_usd > 0
+
+
+def test_a_new_price_or_arm_reads_no_session_again(proxy, upstream, classifier, monkeypatch):
+    assert Agent(proxy, upstream).talk("Go", "praise").outcome().cost_usd is None
+    monkeypatch.delattr(outcomes, "read_current")
+    third = '[experiments.coder.arms.c]\nupstream = "scripted"\nmodel = "model-c"\n[storage]'
+    assert load_trial(reconfigured(proxy, "[storage]", third), "coder").sessions[0].human.praise
+    costs = []
+    for dollars in (1, 3):
+        price = f"price = {{input = {dollars}, output = {dollars}}}\nupstream = "
+        costs += load_trial(reconfigured(proxy, "upstream = ", price), "coder").sessions
+    assert costs[1].cost_usd == pytest.approx(3 * costs[0].cost_usd) and costs[0].cost_usd > 0
+
+
+def test_only_pruning_rewrites_what_an_older_extractor_logged(proxy, upstream, log, classifier):
+    agent = Agent(proxy, upstream).work("Go", ("make", "rc=2")).talk("praise")
+    settle(proxy)
+    config = reconfigured(proxy, "[storage]", "[tools]\nexit_code_patterns = ['rc=(\\d+)']")
+    patterns = config.tools.exit_code_patterns
+    (logged,) = read_sessions(log, [agent.session])
+
+    (current,) = read_current(log, [agent.session], patterns)
+    assert load_trial(config, "coder").sessions[0].commands_failed == 1
+    (transcript,) = read_transcripts(log, config, [agent.session])
+    assert [entry.exit_code for entry in transcript.entries if entry.role == "tool"] == [2]
+    assert next(export_records(log, patterns)).turns[1].tool_results[0].failed
+    assert list(read_sessions(log, [agent.session])) == [logged] != [current]
+
+    extract_before_pruning(log, config)
+    assert list(read_sessions(log, [agent.session])) == [current]
+    prune_sessions(log, [agent.session], time.time())
+    execute(log, delete(TABLES["outcomes"]))
+    assert load_trial(config, "coder").sessions[0].commands_failed == 1
+
+
+def test_deriving_again_skips_what_pruned_turns_brought(proxy, upstream, log):
+    agent = Agent(proxy, upstream).work("Go", ("make", 1)).talk("praise")
+    upstream.queue(Raw(b"{}", status=500))
+    agent.talk("complaint")
+    settle(proxy)
+    prune_sessions(log, [agent.session], time.time())
+    agent.talk("complaint").work("Go on", ("make", 0))
+    settle(proxy)
+    logged = list(read_sessions(log, [agent.session]))
+    execute(log, update(TURNS).where(TURNS.c.manifest.is_not(None)).values(extractor="0"))
+    assert list(read_current(log, [agent.session], ())) == logged
 
 
 def test_lost_turns_gaps_and_ambiguity(proxy, upstream, log, classifier):
