@@ -1,11 +1,13 @@
-"""Hides secrets in what is stored. Nothing here touches the wire."""
+"""Hides secrets in what is stored, and in errors."""
 
 import os
+import re
 from collections.abc import Iterable
+from typing import Self
 
 import re2
 
-from proxy.config import Config
+from proxy.config import Config, Upstream
 from proxy.protocols import wire
 
 MASK = b"[masked]"
@@ -46,17 +48,26 @@ _SECRETS = (
     (rf"(?i:{_NAME}(?: ?= ?|: | is )|--(?:password|token|api-key) )", _WITH_DIGIT),
     (r"[?&;-]password=", _VALUE + "{5,}"),
 )
+_SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")
 
 
 class Masker:
-    def __init__(self, known_keys: Iterable[str] = (), *, guess: bool = True) -> None:
+    def __init__(
+        self, known_keys: Iterable[str] = (), *, guess: bool = True, shortest: int = 8
+    ) -> None:
         """`known_keys` are always hidden; with `guess`, so is whatever looks like a secret."""
         # A placeholder key such as "none" or "12345678" would blot out words or break a number.
-        real = (key for key in known_keys if len(key) >= 8 and not key.isdigit())
+        real = (key for key in known_keys if len(key) >= shortest and not key.isdigit())
         self._known = [wire.encode(key)[1:-1] for key in real]
         secrets = "|".join(f"({lead})(?:{secret})" for lead, secret in _SECRETS)
         # RE2 takes linear time and frees the interpreter while it scans a large message.
         self._pattern = re2.compile(secrets.encode()) if guess else None
+
+    @classmethod
+    def for_replies(cls, upstream: Upstream, key: str | None = None, *, failed: bool) -> Self:
+        """Upstreams quote the key that they refuse, so in an error even a short one is hidden."""
+        keys = [key or "", *_upstream_secrets(upstream)]
+        return cls(keys, guess=False, shortest=6 if failed else 8)
 
     def mask_json(self, data: bytes) -> bytes:
         for key in self._known:
@@ -71,8 +82,16 @@ class Masker:
 
 def config_masker(config: Config, *, guess: bool = True) -> Masker:
     """It hides those of the upstreams' keys that are set. These commands work without them."""
-    names = (upstream.api_key_env for upstream in config.upstreams.values())
-    return Masker((os.environ.get(name, "").strip() for name in names if name), guess=guess)
+    keys = (key for upstream in config.upstreams.values() for key in _upstream_secrets(upstream))
+    return Masker(keys, guess=guess)
+
+
+def _upstream_secrets(upstream: Upstream) -> list[str]:
+    options = upstream.provider_options
+    found = [options[name] for name in options if _SECRET_OPTION.search(name)]
+    found += [part for value in found for part in wire.as_object(value).values()]
+    found.append(os.environ.get(upstream.api_key_env or "", "").strip())
+    return [value for value in found if isinstance(value, str)]
 
 
 def _hide(match: "re2._Match[bytes]") -> bytes:

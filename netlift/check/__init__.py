@@ -6,13 +6,11 @@ import aiohttp
 
 from netlift.check.database import check_database
 from netlift.check.finding import Finding
-from netlift.check.probe import client_headers, judge_refusal, judge_stream, probe_request
+from netlift.check.probe import judge_refusal, judge_stream, probe_request
 from netlift.check.windows import judge_window, served_window
-from proxy.config import Api, Arm, Config, Experiment, Upstream
+from proxy.config import Api, Arm, Config, Experiment
 from proxy.errors import NetliftError
-from proxy.protocols import PROTOCOLS, wire
 from proxy.upstream.connections import Upstreams
-from proxy.upstream.shaping import shape
 
 _CLIENT_APIS: dict[str, Api] = {
     "codex": "responses",
@@ -57,26 +55,16 @@ async def _check_arm(
         return [skipped, *judge_window(experiment, arm, upstream, None, client)]
     api = _CLIENT_APIS.get(client, "chat") if client else upstream.apis[0]
     try:
-        key = upstream.api_key()
         async with asyncio.timeout(_PATIENCE_SECONDS):
-            status, data = await _send(api, arm, upstream, upstreams)
+            reply = await upstreams.ask(upstream, arm, api, probe_request(api, arm.model))
     except NetliftError as error:
         return [Finding("broken", str(error))]
     except (aiohttp.ClientError, TimeoutError) as error:
         fault = f"no whole answer from {upstream.base_url or upstream.provider}"
         remedy = f"start the server, or mend upstreams.{arm.upstream}.base_url"
         return [Finding("broken", f"{fault} ({str(error) or 'timed out'}); {remedy}")]
-    if key and len(key) > 5:
-        data = data.replace(key.encode(), b"[key]")
-    if status != 200:
-        return [judge_refusal(status, data, arm, upstream)]
+    if reply.status != 200:
+        return [judge_refusal(reply.error(), arm, upstream)]
     served = await served_window(upstreams, upstream, arm.model)
-    return judge_stream(api, data, arm) + judge_window(experiment, arm, upstream, served, client)
-
-
-async def _send(api: Api, arm: Arm, upstream: Upstream, upstreams: Upstreams) -> tuple[int, bytes]:
-    probe = probe_request(api, arm.model)
-    request = PROTOCOLS[api].read_request(probe)
-    body = shape(wire.encode(probe), request, arm.model, upstream, [arm]).body
-    async with await upstreams.post_turn(upstream, api, body, client_headers(api)) as response:
-        return response.status, await response.read()
+    window = judge_window(experiment, arm, upstream, served, client)
+    return judge_stream(api, reply.body, arm) + window

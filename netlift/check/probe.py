@@ -2,17 +2,13 @@
 
 from netlift.check.finding import Finding
 from proxy.config import Api, Arm, Upstream
+from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json, Reply
-from proxy.translate.failures import read_error
 
 _TOOL = "report_status"
 _SCHEMA = {"type": "object", "properties": {"status": {"type": "string"}}, "required": ["status"]}
 _QUOTED_CHARACTERS = 300
-
-
-def client_headers(api: Api) -> dict[str, str]:
-    return {"anthropic-version": "2023-06-01"} if api == "messages" else {}
 
 
 def probe_request(api: Api, model: str) -> Json:
@@ -32,8 +28,8 @@ def probe_request(api: Api, model: str) -> Json:
     return {"model": model, "stream": True} | fields[api]
 
 
-def judge_refusal(status: int, data: bytes, arm: Arm, upstream: Upstream) -> Finding:
-    error = read_error(status, wire.decode_object(data) or data.decode(errors="replace"))
+def judge_refusal(error: RequestError, arm: Arm, upstream: Upstream) -> Finding:
+    status = error.status
     section = f"upstreams.{arm.upstream}"
     if status in (401, 403):
         name = upstream.api_key_env

@@ -6,10 +6,10 @@ import aiohttp
 
 from analysis.cost import context_window
 from netlift.check.finding import Finding
-from netlift.check.probe import client_headers
 from proxy.clients import CLIENTS, expected_context_window
 from proxy.config import Arm, Experiment, Upstream
 from proxy.protocols.wire import as_integer, as_object, as_objects, decode_object
+from proxy.transport.headers import own_headers
 from proxy.upstream.connections import Upstreams
 
 # As vLLM, OpenRouter, Groq, Mistral and Anthropic name it.
@@ -27,9 +27,7 @@ async def served_window(upstreams: Upstreams, upstream: Upstream, model: str) ->
     try:
         async with (
             asyncio.timeout(10),
-            await upstreams.send(
-                upstream, api, "GET", "/models", b"", client_headers(api)
-            ) as reply,
+            await upstreams.send(upstream, api, "GET", "/models", b"", own_headers(api)) as reply,
         ):
             listing = as_object(decode_object(await reply.read()))
     except (aiohttp.ClientError, TimeoutError):

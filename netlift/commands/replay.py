@@ -4,7 +4,8 @@ from pathlib import Path
 import click
 import msgspec
 
-from analysis.screening.replay.asking import Asker, Target
+from analysis.asking import Target
+from analysis.screening.replay.asking import ask_arms
 from analysis.screening.replay.cases import read_cases
 from analysis.screening.replay.judging import configured_judge
 from analysis.screening.replay.runs import Run, usual_run
@@ -13,10 +14,8 @@ from analysis.screening.replay.text import as_text
 from analysis.text import printable
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option, table_or_json_option
-from netlift.sending import sender
 from proxy.config import Config, Experiment, load_config
 from proxy.errors import NetliftError
-from proxy.masking import config_masker
 
 _EXIT_STATUS = {"regression": 3, "withheld": 4}
 _EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -108,7 +107,7 @@ def command(
     for target in targets:
         config.upstreams[target.arm.upstream].api_key()
     screen.begin()
-    problems = asyncio.run(_ask(config, screen, concurrency, spending_cap))
+    problems = asyncio.run(ask_arms(run, screen.jobs, config.server, concurrency, spending_cap))
     screen.ask_judge()
     results = screen.finish(problems)
     click.echo(msgspec.json.encode(results).decode() if format_name == "json" else as_text(results))
@@ -128,14 +127,5 @@ def _targets(config: Config, experiment: Experiment, names: tuple[str, ...]) -> 
                 f"arm {name!r} takes each client's own credential, and a replay has no client; "
                 "add an arm with weight = 0 whose upstream has an api_key_env"
             )
-        targets.append(Target(name, arms[name], upstream.provider))
+        targets.append(Target(name, arms[name], upstream))
     return targets
-
-
-async def _ask(config: Config, screen: Screen, concurrency: int, cap: float) -> dict[str, str]:
-    # Guessing at secrets would change the commands that are scored.
-    masker = config_masker(config, guess=False)
-    async with sender(config) as send:
-        asker = Asker(screen.run, send, masker, cap)
-        await asker.ask(screen.jobs, concurrency)
-    return asker.problems

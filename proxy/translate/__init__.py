@@ -14,9 +14,7 @@ import aiohttp
 import msgspec
 
 from proxy.config import Api, Upstream
-from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, USAGE_UNKNOWN, Setup, TranslationJob
-
-__all__ = ["DROPPED_HEADER", "USAGE_HEADER", "USAGE_UNKNOWN", "Translator"]
+from proxy.translate.exchange import Setup, TranslationJob
 
 _START_SECONDS = 180
 

@@ -1,4 +1,4 @@
-"""What passes between the client's side of a translation and the upstream's side.
+"""What passes between the two processes, and between a translation's two sides.
 
 Chat completions are the common language: a request is turned into one, and a reply is read as
 chat deltas.
@@ -8,11 +8,33 @@ import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
-from proxy.config import Upstream
+from msgspec import Struct
+
+from proxy.config import Api, Upstream
 from proxy.errors import RequestError
 from proxy.protocols.turn import Json, Usage
 
+DROPPED_HEADER = "x-netlift-dropped"
+USAGE_HEADER = "x-netlift-usage"
+# Marks the zeros that stand in for counts where the client's API cannot leave them out.
+USAGE_UNKNOWN = "netlift_usage_unknown"
 _MOST_NAMES = 40
+
+
+class Setup(Struct, frozen=True):
+    """The first line of the child's input. The child exits when that input closes."""
+
+    secret: str
+    connect_timeout: float
+
+
+class TranslationJob(Struct, frozen=True):
+    """The first line of each request to the child. The client's body follows it."""
+
+    api: Api
+    upstream: Json
+    api_key: str | None
+    headers: dict[str, str]
 
 
 class Dropped(set[str]):

@@ -1,10 +1,11 @@
 """Errors, from the words of any upstream to the words that the client acts on."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from proxy.config import Api
 from proxy.errors import RequestError
+from proxy.masking import Masker
 from proxy.protocols import wire
 from proxy.translate.exchange import UpstreamError
 
@@ -31,12 +32,9 @@ def read_error(
     return UpstreamError(status or _STATUSES.get(code, 502), code, message, headers)
 
 
-def for_client(error: RequestError, api: Api, secrets: Iterable[str]) -> tuple[int, str, str]:
+def for_client(error: RequestError, api: Api, masker: Masker) -> tuple[int, str, str]:
     """The status, code and message. Agents compact only on their own vendor's sign of overflow."""
-    message = str(error)
-    for secret in secrets:
-        message = message.replace(secret, "[key]")
-    message = message[:_LONGEST_MESSAGE]
+    message = masker.mask_text(str(error))[:_LONGEST_MESSAGE]
     if error.status == 429 or not _OVERFLOW.search(f"{error.code} {message}"):
         return error.status, error.code, message
     if api == "messages" and not message.startswith("prompt is too long"):

@@ -6,30 +6,38 @@ import time
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
 
-import aiohttp
 import msgspec
 from aiohttp import web
 
 from proxy.config import Upstream
 from proxy.errors import RequestError
+from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, sse, wire
 from proxy.protocols.turn import Json
 from proxy.translate import failures
-from proxy.translate.exchange import ChatCall, ChatReply, Dropped, UpstreamError
+from proxy.translate.exchange import (
+    DROPPED_HEADER,
+    USAGE_HEADER,
+    ChatCall,
+    ChatReply,
+    Dropped,
+    Setup,
+    TranslationJob,
+    UpstreamError,
+)
 from proxy.translate.history import mended
 from proxy.translate.inbound import INBOUND
-from proxy.translate.job import DROPPED_HEADER, USAGE_HEADER, Setup, TranslationJob
 from proxy.translate.outbound import direct, provider
 from proxy.translate.pieces import EventWriter, Sequencer
+from proxy.transport.client import HttpClient
 
 _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
-_SECRET_OPTION = re.compile(r"key|secret|token|credential|password|header")
 # The serving process times silence, so it must hear of upstream events that translate to nothing.
 _SIGN_OF_LIFE, _QUIET_SECONDS = b": working\n\n", 0.25
 
 
 def application(setup: Setup) -> web.Application:
-    session = direct.new_session(setup.connect_timeout)
+    http = HttpClient(setup.connect_timeout)
 
     async def translate(request: web.Request) -> web.StreamResponse:
         secret = request.headers.get("authorization", "")
@@ -37,10 +45,10 @@ def application(setup: Setup) -> web.Application:
             raise web.HTTPForbidden
         head, _, body = (await request.content.read()).partition(b"\n")
         job = msgspec.json.decode(head, type=TranslationJob)
-        return await _Translation(job, session, setup).answer(request, body)
+        return await _Translation(job, http, setup).answer(request, body)
 
     async def close(_: web.Application) -> None:
-        await session.close()
+        await http.close()
 
     app = web.Application()
     app.router.add_post("/", translate)
@@ -49,13 +57,14 @@ def application(setup: Setup) -> web.Application:
 
 
 class _Translation:
-    def __init__(self, job: TranslationJob, session: aiohttp.ClientSession, setup: Setup) -> None:
+    def __init__(self, job: TranslationJob, http: HttpClient, setup: Setup) -> None:
         self._api = job.api
         self._protocol = PROTOCOLS[job.api]
-        self._session = session
+        self._http = http
         self._setup = setup
         self._upstream = Upstream(**job.upstream)
         self._key = _clients_key(job.headers) if self._upstream.forward_credentials else job.api_key
+        self._masker = Masker.for_replies(self._upstream, self._key, failed=True)
         self._dropped = Dropped()
 
     async def answer(self, request: web.Request, data: bytes) -> web.StreamResponse:
@@ -82,7 +91,7 @@ class _Translation:
     def _send(self, call: ChatCall) -> AbstractAsyncContextManager[ChatReply]:
         if call.upstream.provider:
             return provider.send(call, self._setup.connect_timeout)
-        return direct.send(call, self._session)
+        return direct.send(call, self._http)
 
     async def _whole(self, answer: ChatReply, batches: AsyncIterator[list[Json]]) -> web.Response:
         assembler = self._protocol.assembler()
@@ -116,27 +125,20 @@ class _Translation:
             if answer.summary.finish_reason and not named:
                 await response.write(b"data: [DONE]\n\n")
         except RequestError as error:
-            _, code, message = failures.for_client(error, self._api, self._secrets())
+            _, code, message = failures.for_client(error, self._api, self._masker)
             await response.write(self._protocol.error_event(code, message, writer.partial()))
         except ConnectionError:
             pass  # the serving process hung up
         return response
 
     def _error(self, error: RequestError) -> web.Response:
-        status, code, message = failures.for_client(error, self._api, self._secrets())
+        status, code, message = failures.for_client(error, self._api, self._masker)
         headers = self._headers(error.headers if isinstance(error, UpstreamError) else {})
         return _json_response(status, self._protocol.error_body(status, code, message), headers)
 
     def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
         headers = {name: value for name, value in given.items() if _RELAYED.match(name.lower())}
         return headers | ({DROPPED_HEADER: self._dropped.header()} if self._dropped else {})
-
-    def _secrets(self) -> list[str]:
-        options = self._upstream.provider_options
-        found = [self._key, *(options[name] for name in options if _SECRET_OPTION.search(name))]
-        found += [part for value in found for part in wire.as_object(value).values()]
-        # Placeholders such as "x" are no secret, and masking them would garble the message.
-        return [value for value in found if isinstance(value, str) and len(value) > 5]
 
 
 async def _batches(answer: ChatReply, sequencer: Sequencer) -> AsyncIterator[list[Json]]:

@@ -10,7 +10,7 @@ from typing import TextIO
 import msgspec
 from aiohttp import web
 
-from proxy.translate.job import Setup
+from proxy.translate.exchange import Setup
 
 
 def main() -> None:

@@ -74,5 +74,11 @@ def for_upstream(
     return outgoing
 
 
+def own_headers(api: Api) -> dict[str, str]:
+    """For a request that netlift writes itself."""
+    version = {"anthropic-version": "2023-06-01"} if api == "messages" else {}
+    return {"user-agent": "netlift", "content-type": "application/json"} | version
+
+
 def bare_token(value: str) -> str:
     return value.strip().rpartition(" ")[2]

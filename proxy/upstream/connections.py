@@ -1,68 +1,56 @@
-"""Calls upstreams: directly, or through the translator."""
+"""Calls upstreams in the client's API: directly, or through the translator."""
 
-import time
+import asyncio
 from collections.abc import Mapping
-from contextvars import ContextVar
-from functools import lru_cache, partial
-from typing import Any
-from urllib.request import getproxies, proxy_bypass
-from weakref import WeakSet
+from typing import NamedTuple
 
 import aiohttp
-from aiohttp.connector import Connection
-from yarl import URL
 
-from proxy.config import Api, Upstream
-from proxy.config.serving import Server, is_loopback
-from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS
+from proxy.config import Api, Arm, Upstream
+from proxy.config.serving import Server
+from proxy.masking import Masker
+from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols.turn import Json
 from proxy.translate import Translator
-from proxy.transport import headers as header_rules
-
-# Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
-_KEEP_ALIVE_SECONDS = 4
-# A connection that was closing as we took it fails within a round trip. Later, it is a crash.
-_STALE_SECONDS = 1
-
-_reused: ContextVar[bool] = ContextVar("reused", default=False)
+from proxy.translate.exchange import UpstreamError
+from proxy.translate.failures import read_error
+from proxy.transport.client import HttpClient, read_whole
+from proxy.transport.headers import for_upstream, own_headers
+from proxy.upstream.shaping import shape
 
 
-class _Pool(aiohttp.TCPConnector):
-    """Tells its caller whether the connection has carried a request before."""
+class WholeReply(NamedTuple):
+    status: int
+    body: bytes  # with the upstream's keys masked
+    headers: Mapping[str, str]
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(limit=0, resolver=aiohttp.ThreadedResolver(), **options)
-        self._carried: WeakSet[Any] = WeakSet()
-
-    async def connect(self, *arguments: Any, **options: Any) -> Connection:
-        _reused.set(False)
-        connection = await super().connect(*arguments, **options)
-        _reused.set(connection.protocol in self._carried)
-        self._carried.add(connection.protocol)
-        return connection
+    def error(self) -> UpstreamError:
+        body = wire.decode_object(self.body) or self.body.decode(errors="replace")
+        return read_error(self.status, body, self.headers)
 
 
 class Upstreams:
-    """Only connecting has a time limit here; the caller watches for silence."""
-
     def __init__(self, server: Server) -> None:
+        self._server = server
         connect_seconds = server.connect_timeout.total_seconds()
         self.translator = Translator(connect_seconds, server.idle_timeout.total_seconds())
-        session = partial(
-            aiohttp.ClientSession,
-            timeout=aiohttp.ClientTimeout(total=None, sock_connect=connect_seconds),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            skip_auto_headers=("Content-Type", "Accept", "User-Agent"),
-            max_line_size=1 << 16,
-            max_field_size=1 << 16,
-        )
-        self._http = session(connector=_Pool(keepalive_timeout=_KEEP_ALIVE_SECONDS))
-        self._unpooled = session(connector=_Pool(force_close=True))
+        self._http = HttpClient(connect_seconds)
 
     async def close(self) -> None:
         await self._http.close()
-        await self._unpooled.close()
         await self.translator.close()
+
+    async def ask(self, upstream: Upstream, arm: Arm, api: Api, body: Json) -> WholeReply:
+        """Send a request of our own to an arm, as a client's would be sent, but log nothing."""
+        request = PROTOCOLS[api].read_request(body)
+        shaped = shape(wire.encode(body), request, arm.model, upstream, [arm]).body
+        async with (
+            asyncio.timeout(self._server.idle_timeout.total_seconds()),
+            await self.post_turn(upstream, api, shaped, own_headers(api)) as reply,
+        ):
+            data = await read_whole(reply, int(self._server.max_reply_mb * 2**20))
+        masker = Masker.for_replies(upstream, failed=reply.status >= 400)
+        return WholeReply(reply.status, masker.mask_json(data), reply.headers)
 
     async def post_turn(
         self, upstream: Upstream, api: Api, body: bytes, headers: Mapping[str, str], query: str = ""
@@ -72,7 +60,7 @@ class Upstreams:
             return await self.send(
                 upstream, api, "POST", PROTOCOLS[api].path + query, body, headers
             )
-        outgoing = header_rules.for_upstream(headers, api, upstream, None)
+        outgoing = for_upstream(headers, api, upstream, None)
         return await self.translator.post(api, body, outgoing, upstream, upstream.api_key())
 
     async def send(
@@ -85,41 +73,8 @@ class Upstreams:
         headers: Mapping[str, str],
     ) -> aiohttp.ClientResponse:
         """Relay a request to `path`, which is below /v1, already encoded, and may have a query."""
-        if upstream.base_url is None or upstream.provider:
-            raise RequestError(404, "unsupported_route", "This route cannot be translated")
-        outgoing = header_rules.for_upstream(headers, api, upstream, upstream.api_key())
+        outgoing = for_upstream(headers, api, upstream, upstream.api_key())
         # curl -d calls JSON a form.
         if body[:1] == b"{" and "json" not in outgoing.get("Content-Type", ""):
             outgoing["Content-Type"] = "application/json"
-        base, company_proxy = _address(upstream.base_url)
-
-        async def send_by(session: aiohttp.ClientSession) -> aiohttp.ClientResponse:
-            return await session.request(
-                method,
-                URL(base + path, encoded=True),
-                proxy=company_proxy,
-                data=aiohttp.BytesPayload(body) if body else None,
-                headers=outgoing,
-                allow_redirects=False,
-            )
-
-        started = time.monotonic()
-        try:
-            return await send_by(self._http)
-        except aiohttp.ClientConnectionError:
-            # Our own pool's bad luck must neither reach the agent nor count against its arm.
-            if not _reused.get() or time.monotonic() - started > _STALE_SECONDS:
-                raise
-        return await send_by(self._unpooled)
-
-
-@lru_cache(maxsize=256)
-def _address(base_url: str) -> tuple[str, str | None]:
-    """The encoded URL, and the proxy that HTTPS_PROXY and NO_PROXY put before it.
-
-    aiohttp's trust_env would take a trip to a thread for each request, and add logins from .netrc.
-    """
-    url = URL(base_url)
-    host = url.host or ""
-    direct = is_loopback(host) or proxy_bypass(host)
-    return str(url).rstrip("/"), None if direct else getproxies().get(url.scheme)
+        return await self._http.send(upstream, method, path, body, outgoing)

@@ -1,6 +1,8 @@
-"""The steps of a session that could become cases."""
+"""The steps of a session that could become cases, and which of them are near duplicates."""
 
 import hashlib
+import re
+import unicodedata
 from dataclasses import dataclass, field
 
 from analysis.report.table import UNCATEGORISED
@@ -8,6 +10,11 @@ from analysis.screening.case import CaseKind
 from analysis.transcripts import Transcript, TranscriptEntry
 
 _CONTEXT_CHARS = 1_000
+_NEAR = 0.8
+_EDGE_CHARS = 1_500
+_NOT_WORDS = re.compile(r"[\W_]+")
+
+Shingles = frozenset[str]
 
 
 @dataclass
@@ -61,3 +68,17 @@ def _steps(transcript: Transcript, entries: list[TranscriptEntry]) -> dict[int, 
                 context = ""
             context += f"{entry.text[:_CONTEXT_CHARS]}\n{(entry.output or '')[:_CONTEXT_CHARS]}\n"
     return steps
+
+
+def shingles(text: str) -> Shingles:
+    """Its runs of three characters, blind to case, spacing and punctuation."""
+    if len(text) > 2 * _EDGE_CHARS:  # a long text is known by its two ends
+        text = text[:_EDGE_CHARS] + text[-_EDGE_CHARS:]
+    plain = _NOT_WORDS.sub(" ", unicodedata.normalize("NFKC", text).casefold()).strip() or text
+    return frozenset(plain[start : start + 3] for start in range(max(len(plain) - 2, 1)))
+
+
+def near(one: Shingles, other: Shingles) -> bool:
+    """By Jaccard's index."""
+    shared = len(one & other)
+    return shared >= _NEAR * (len(one) + len(other) - shared)

@@ -14,8 +14,7 @@ import msgspec
 from analysis.progress import progress
 from analysis.screening.case import Case, CaseKind
 from analysis.screening.evalset import chat
-from analysis.screening.evalset.candidates import Candidate, candidates
-from analysis.screening.evalset.similarity import Shingles, near, shingles
+from analysis.screening.evalset.candidates import Candidate, Shingles, candidates, near, shingles
 from analysis.transcripts import read_transcripts
 from proxy.config import Config
 from proxy.masking import Masker

@@ -3,8 +3,8 @@
 from msgspec import structs
 
 from analysis.screening.case import Case
+from analysis.screening.evalset.candidates import near, shingles
 from analysis.screening.evalset.chat import FREEFORM
-from analysis.screening.evalset.similarity import near, shingles
 from analysis.signals import UNSAFE, command_findings
 from proxy import tools
 from proxy.protocols import PROTOCOLS, wire

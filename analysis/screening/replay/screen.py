@@ -3,10 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from analysis.asking import Target
 from analysis.judge.model import JudgeUnavailable
 from analysis.screening.case import Case
 from analysis.screening.replay import judging
-from analysis.screening.replay.asking import ReplayJob, Target, answers_of, missing_jobs
+from analysis.screening.replay.asking import ReplayJob, answers_of, missing_jobs
 from analysis.screening.replay.judging import CorrectionJudge
 from analysis.screening.replay.results import Entrant, Results, build_results
 from analysis.screening.replay.runs import Begun, Finished, Run

@@ -8,9 +8,8 @@ from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthr
 from proxy.config import Upstream
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
-from proxy.translate.exchange import Dropped, ReplySummary
+from proxy.translate.exchange import USAGE_UNKNOWN, Dropped, ReplySummary
 from proxy.translate.inbound.chat import without_idle_tool_options
-from proxy.translate.job import USAGE_UNKNOWN
 from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 _TRANSLATED = {

@@ -16,8 +16,8 @@ _CHAT_PARAMETERS = CompletionCreateParamsBase.__annotations__.keys()
 class Dialect(ABC):
     """One request to one API. Choices are those of chat completion chunks."""
 
-    def headers(self, api_key: str | None) -> dict[str, str]:
-        return {"authorization": f"Bearer {api_key}"} if api_key else {}
+    def __init__(self) -> None:
+        self.headers: dict[str, str] = {}  # those that the request turns out to need
 
     @abstractmethod
     def request(self, call: ChatCall) -> Json: ...

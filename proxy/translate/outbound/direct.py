@@ -19,6 +19,8 @@ from proxy.translate.outbound.chat import ChatDialect
 from proxy.translate.outbound.dialect import Dialect, reasoning_tokens
 from proxy.translate.outbound.messages import MessagesDialect
 from proxy.translate.outbound.responses import ResponsesDialect
+from proxy.transport.client import HttpClient, check_size, read_whole
+from proxy.transport.headers import for_upstream, own_headers
 
 _DIALECTS: dict[Api, Callable[[], Dialect]] = {
     "chat": ChatDialect,
@@ -29,28 +31,14 @@ _MOST_BYTES = 256 << 20  # of one body or event
 _encode = msgspec.json.Encoder(enc_hook=lambda model: model.model_dump(exclude_none=True)).encode
 
 
-def new_session(connect_timeout: float) -> aiohttp.ClientSession:
-    """It has no read timeout: the serving process times the turn, and hangs up."""
-    return aiohttp.ClientSession(
-        # vLLM closes an idle connection after 5 s, and a POST on a closed one fails.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
-        timeout=aiohttp.ClientTimeout(sock_connect=connect_timeout),
-        cookie_jar=aiohttp.DummyCookieJar(),
-        headers={"content-type": "application/json"},
-        trust_env=True,
-    )
-
-
 @asynccontextmanager
-async def send(call: ChatCall, session: aiohttp.ClientSession) -> AsyncIterator[ChatReply]:
+async def send(call: ChatCall, http: HttpClient) -> AsyncIterator[ChatReply]:
     api = call.upstream.apis[0]
     protocol, dialect = PROTOCOLS[api], _DIALECTS[api]()
-    body = aiohttp.BytesPayload(_encode(dialect.request(call)))
-    url = f"{call.upstream.base_url}{protocol.path}"
+    body = _encode(dialect.request(call))
+    headers = for_upstream(own_headers(api) | dialect.headers, api, call.upstream, call.api_key)
     try:
-        async with session.post(
-            url, data=body, headers=dialect.headers(call.api_key), allow_redirects=False
-        ) as response:
+        async with await http.send(call.upstream, "POST", protocol.path, body, headers) as response:
             if response.status >= 300:
                 raise await _error(response)
             summary = ReplySummary(call.chat["model"])
@@ -66,7 +54,7 @@ async def _error(response: aiohttp.ClientResponse) -> UpstreamError:
     if response.status < 400:
         message = f"The upstream answered with a redirect ({response.status}); mend its base_url"
         return UpstreamError(502, "upstream_redirect", message)
-    text = (await _read_all(response)).decode(errors="replace")
+    text = (await read_whole(response, _MOST_BYTES)).decode(errors="replace")
     try:
         body = wire.decode(text)
     except ValueError:
@@ -74,23 +62,10 @@ async def _error(response: aiohttp.ClientResponse) -> UpstreamError:
     return read_error(response.status, body, response.headers)
 
 
-async def _read_all(response: aiohttp.ClientResponse) -> bytes:
-    data = bytearray()
-    async for part in response.content.iter_any():
-        data += part
-        _check_size(data)
-    return bytes(data)
-
-
-def _check_size(data: bytearray) -> None:
-    if len(data) > _MOST_BYTES:
-        raise UpstreamError(502, "reply_too_large", "The upstream's reply is larger than 256 MB")
-
-
 async def _read_body(
     response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: ReplySummary
 ) -> AsyncIterator[Json]:
-    body = wire.decode_object(await _read_all(response))
+    body = wire.decode_object(await read_whole(response, _MOST_BYTES))
     if body is None:
         raise UpstreamError(502, "invalid_reply", "The upstream's reply is not a JSON object")
     _summarize(body, protocol, summary)
@@ -129,7 +104,7 @@ async def _payloads(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
         async for data in response.content.iter_any():
             for payload in list(sse.payloads(framer.feed(data))) or [b"{}"]:
                 yield payload
-            _check_size(framer.unfinished)
+            check_size(framer.unfinished, _MOST_BYTES)
     except aiohttp.ClientError:
         return  # the events so far tell whether the reply was whole
 

@@ -32,14 +32,9 @@ _ARRIVES_AS = {
 
 class MessagesDialect(Dialect):
     def __init__(self) -> None:
-        self._headers = {"anthropic-version": "2023-06-01"}
+        super().__init__()
         self._config = AnthropicConfig()
         self._parser = ModelResponseIterator(None, sync_stream=False)
-
-    def headers(self, api_key: str | None) -> dict[str, str]:
-        # Anthropic reads the first; compatible servers read one or the other.
-        keys = {"x-api-key": api_key} | super().headers(api_key) if api_key else {}
-        return self._headers | keys
 
     def request(self, call: ChatCall) -> Json:
         model = call.chat["model"]
@@ -53,7 +48,7 @@ class MessagesDialect(Dialect):
             message | {"role": "system"} if message["role"] == "developer" else message
             for message in call.chat["messages"]
         ]
-        body: Json = self._config.transform_request(model, messages, options, notes, self._headers)
+        body: Json = self._config.transform_request(model, messages, options, notes, self.headers)
         self._parser.tool_name_reverse_map = notes.get(ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY, {})
         for key in mapped.keys() & _ARRIVES_AS.keys():
             if not body.keys() & _ARRIVES_AS[key]:

@@ -29,6 +29,7 @@ _FEWEST_OUTPUT_TOKENS = 16  # the API refuses less, and clients probe with 1
 
 class ResponsesDialect(Dialect):
     def __init__(self) -> None:
+        super().__init__()
         self._parser = OpenAiResponsesToChatCompletionStreamIterator(
             iter(()), sync_stream=True, streams_reasoning_signatures=True
         )

@@ -8,8 +8,7 @@ from typing import get_args
 import pytest
 
 from analysis.judge import JudgeUnavailable, LlmJudge
-from analysis.judge.blindfold import Blindfold
-from analysis.judge.feedback import MessageLabels
+from analysis.judge.feedback import Blindfold, MessageLabels
 from analysis.language.reading import TOPICS, Utterance
 from proxy.config import Experiment, Upstream
 from proxy.config.judge import Judge
@@ -128,7 +127,10 @@ def test_one_refused_message_is_unknown_and_stops_no_other(upstream, capsys):
     upstream.queue(refusal(400, "content filter"), Say(verdict()))
     refused, read = judge_on(upstream, concurrency=1).read(numbered(2))
     assert refused is None and read.labels == ()
-    assert "1 left unjudged: the judge failed (400: content filter)" in capsys.readouterr().err
+    assert (
+        "1 left unjudged: the judge, referee, failed (status 400: content filter)"
+        in capsys.readouterr().err
+    )
 
 
 def test_gives_up_on_a_model_that_never_answers_in_form(upstream):
@@ -141,7 +143,7 @@ def test_a_refused_key_stops_at_once_and_is_not_shown(upstream, monkeypatch):
     monkeypatch.setenv("JUDGE_KEY", "sk-made-up")
     upstream.script = lambda seen: refusal(401, f"bad key {seen.headers['authorization']}")
     judge = judge_on(upstream, {"api_key_env": "JUDGE_KEY"}, concurrency=1)
-    with pytest.raises(JudgeUnavailable, match=r"401: bad key Bearer \[hidden\]"):
+    with pytest.raises(JudgeUnavailable, match=r"401: bad key Bearer \[masked\]"):
         judge.read(numbered(20))
     assert len(upstream.seen) == 1
 
@@ -187,27 +189,18 @@ def test_the_version_follows_the_model_and_an_unknown_upstream_is_named(upstream
         LlmJudge(Judge(upstream="nope", model="m"), {})
 
 
-def test_a_fresh_process_connects_to_the_upstream_alone_and_exits_quietly(upstream):
+def test_a_fresh_process_exits_quietly_and_never_loads_litellm(upstream):
     upstream.script = lambda seen: Say(verdict())
     program = f"""
 import sys
-
-def guard(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo"):
-        host, port = (arguments[1] if event == "socket.connect" else arguments)[:2]
-        if f"//{{host}}:{{port}}/" not in {upstream.url!r}:
-            print("reached for", host, port)
-            raise OSError("refused by the test")
-
-sys.addaudithook(guard)
 from analysis.judge import LlmJudge
 from analysis.language.reading import Utterance
 from proxy.config import Upstream
 from proxy.config.judge import Judge
 upstreams = dict(u=Upstream(provider="hosted_vllm", base_url={upstream.url!r}))
 judge = LlmJudge(Judge(upstream="u", model="org/referee"), upstreams)
-print([judge.read([Utterance("hello")])[0].labels for _ in range(2)])
+print([judge.read([Utterance("hello")])[0].labels for _ in range(2)], "litellm" in sys.modules)
 """
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, env=env)
-    assert (done.stdout, done.stderr) == ("[(), ()]\n", "")
+    assert (done.stdout, done.stderr) == ("[(), ()] False\n", "")

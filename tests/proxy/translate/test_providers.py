@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Usage
-from proxy.translate.job import Setup, TranslationJob
+from proxy.translate.exchange import Setup, TranslationJob
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|on the instance is depre)")
 
@@ -284,7 +284,7 @@ async def test_a_rate_limit_keeps_its_headers_and_is_not_retried(ask, vendor, st
     error = (await response.json())["error"]
     assert (response.status, response.headers["retry-after"], route.call_count) == (429, "7", 1)
     assert error["type"] == "rate_limit_error"
-    assert "No quota for [key]" in error["message"]
+    assert "No quota for [masked]" in error["message"]
 
 
 async def test_an_overflow_is_worded_for_the_client(ask, vendor):

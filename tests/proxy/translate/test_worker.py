@@ -55,7 +55,7 @@ async def test_it_ends_with_a_killed_parent():
 
 
 async def test_it_is_started_again_once_and_outlives_signals():
-    translator = Translator(5, 120)
+    translator, others = Translator(5, 120), set(workers(psutil.Process()))  # such as a judge's
     body = json.dumps({"model": "m", "previous_response_id": "resp_1"}).encode()
     upstream = Upstream(provider="never-called")
 
@@ -65,17 +65,17 @@ async def test_it_is_started_again_once_and_outlives_signals():
 
     try:
         request = asyncio.create_task(status())
-        (first,) = await until(lambda: workers(psutil.Process()))
+        (first,) = await until(lambda: set(workers(psutil.Process())) - others)
         first.kill()
         with pytest.raises(aiohttp.ClientError):
             await request
 
         assert await asyncio.gather(status(), status()) == [400, 400]
-        (second,) = workers(psutil.Process())
+        (second,) = set(workers(psutil.Process())) - others
         second.send_signal(signal.SIGTERM)
         second.send_signal(signal.SIGINT)
         assert await status() == 400
-        assert workers(psutil.Process()) == [second]
+        assert set(workers(psutil.Process())) - others == {second}
     finally:
         await translator.close()
     assert has_ended(second)

@@ -5,7 +5,7 @@ from collections import Counter
 import duckdb
 import pytest
 
-from analysis.screening.evalset.similarity import near, shingles
+from analysis.screening.evalset.candidates import near, shingles
 from tests.support.transcripts import ClaudeCode, Codex, Desk, chat
 from tests.support.upstream import Say, bash
 
