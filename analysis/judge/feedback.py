@@ -10,7 +10,7 @@ from analysis.judge.model import JudgeModel
 from analysis.language.denoise import edges, typed_text
 from analysis.language.reading import DEFINITIONS, LABELS, NEGATIVE, Reading, Utterance, silence
 from proxy.config import Experiment, Upstream
-from proxy.config.judge import Judge
+from proxy.config.judge import JudgeSettings
 from proxy.protocols.turn import Json
 
 _MESSAGE_EDGE_CHARACTERS = 1_500
@@ -75,7 +75,7 @@ class LlmJudge:
 
     def __init__(
         self,
-        settings: Judge,
+        settings: JudgeSettings,
         upstreams: Mapping[str, Upstream],
         experiments: Iterable[Experiment] = (),
     ) -> None:

@@ -17,7 +17,7 @@ import msgspec
 from analysis.asking import Asker, Target, estimated_tokens
 from analysis.text import printable
 from proxy.config import Arm, Upstream
-from proxy.config.judge import Judge
+from proxy.config.judge import JudgeSettings
 from proxy.config.serving import Server
 from proxy.errors import NetliftError
 from proxy.protocols import wire
@@ -67,7 +67,7 @@ class JudgeModel(Generic[Answer]):
 
     def __init__(
         self,
-        settings: Judge,
+        settings: JudgeSettings,
         upstreams: Mapping[str, Upstream],
         instructions: str,
         answer: type[Answer],

@@ -6,7 +6,7 @@ from proxy.config.base import Section
 from proxy.config.experiments import Price
 
 
-class Judge(Section):
+class JudgeSettings(Section):
     upstream: str
     model: str = Field(min_length=1)
     price: Price | None = None

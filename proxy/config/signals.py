@@ -5,13 +5,13 @@ from pathlib import Path
 from pydantic import Field, field_validator
 
 from proxy.config.base import Section
-from proxy.config.judge import Judge
+from proxy.config.judge import JudgeSettings
 
 
 class Signals(Section):
     encoder_dir: Path | None = None
     categories: dict[str, list[str]] = Field(default_factory=dict)  # name -> example requests
-    judge: Judge | None = None
+    judge: JudgeSettings | None = None
 
     @field_validator("categories")
     @classmethod

@@ -14,14 +14,14 @@ import aiohttp
 import msgspec
 
 from proxy.config import Api, Upstream
-from proxy.translate.exchange import Setup, TranslationJob
+from proxy.translate.exchange import TranslationJob, WorkerSetup
 
 _START_SECONDS = 180
 
 
 class Translator:
     def __init__(self, connect_timeout: float, idle_timeout: float) -> None:
-        self._setup = Setup(secrets.token_hex(16), connect_timeout)
+        self._setup = WorkerSetup(secrets.token_hex(16), connect_timeout)
         self._idle_timeout = idle_timeout
         self._process: asyncio.subprocess.Process | None = None
         self._starting: asyncio.Task[int] | None = None

@@ -21,7 +21,7 @@ USAGE_UNKNOWN = "netlift_usage_unknown"
 _MOST_NAMES = 40
 
 
-class Setup(Struct, frozen=True):
+class WorkerSetup(Struct, frozen=True):
     """The first line of the child's input. The child exits when that input closes."""
 
     secret: str

@@ -21,9 +21,9 @@ from proxy.translate.exchange import (
     ChatCall,
     ChatReply,
     Dropped,
-    Setup,
     TranslationJob,
     UpstreamError,
+    WorkerSetup,
 )
 from proxy.translate.history import mended
 from proxy.translate.inbound import INBOUND
@@ -36,7 +36,7 @@ _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-
 _SIGN_OF_LIFE, _QUIET_SECONDS = b": working\n\n", 0.25
 
 
-def application(setup: Setup) -> web.Application:
+def application(setup: WorkerSetup) -> web.Application:
     http = HttpClient(setup.connect_timeout)
 
     async def translate(request: web.Request) -> web.StreamResponse:
@@ -57,7 +57,7 @@ def application(setup: Setup) -> web.Application:
 
 
 class _Translation:
-    def __init__(self, job: TranslationJob, http: HttpClient, setup: Setup) -> None:
+    def __init__(self, job: TranslationJob, http: HttpClient, setup: WorkerSetup) -> None:
         self._api = job.api
         self._protocol = PROTOCOLS[job.api]
         self._http = http

@@ -10,14 +10,14 @@ from typing import TextIO
 import msgspec
 from aiohttp import web
 
-from proxy.translate.exchange import Setup
+from proxy.translate.exchange import WorkerSetup
 
 
 def main() -> None:
     # A service manager signals every process, but the parent needs this one while it drains.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=Setup)
+    setup = msgspec.json.decode(sys.stdin.buffer.readline(), type=WorkerSetup)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     # Nobody reads the pipe after the port, so a library's prints would fill it and block.
     parent, sys.stdout = sys.stdout, open(os.devnull, "w")  # noqa: SIM115
@@ -29,7 +29,7 @@ def _exit_with_parent() -> None:
     os._exit(0)
 
 
-async def _serve(setup: Setup, parent: TextIO) -> None:
+async def _serve(setup: WorkerSetup, parent: TextIO) -> None:
     from proxy.translate.service import application  # slow: it imports litellm
 
     runner = web.AppRunner(application(setup), handler_cancellation=True, access_log=None)

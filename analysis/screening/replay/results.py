@@ -55,15 +55,15 @@ class Results(Struct, kw_only=True):
     arms: list[ArmResult]
 
 
-class Entrant(NamedTuple):
+class ReplayedArm(NamedTuple):
     name: str
     model: str
     answers: Mapping[str, ArmAnswer]
-    baseline: "Entrant | None" = None
+    baseline: "ReplayedArm | None" = None
 
 
 def build_results(
-    entrants: Sequence[Entrant],
+    replayed: Sequence[ReplayedArm],
     cases: Mapping[str, Case],
     *,
     judge: str | None,
@@ -71,45 +71,45 @@ def build_results(
     unfinished: Sequence[str],
 ) -> Results:
     """`unfinished` says what the run still lacks. Only the scores of this `judge` count."""
-    arms, doubts = [], list(unfinished)
+    arms, obstacles = [], list(unfinished)
     warnings: list[str] = []
     tested: list[tuple[ArmResult, str, PairedDifference]] = []
-    for entrant in entrants:
-        scores = _scores(entrant, cases, judge)
-        base = _scores(entrant.baseline, cases, judge) if entrant.baseline else None
+    for arm in replayed:
+        scores = _scores(arm, cases, judge)
+        base = _scores(arm.baseline, cases, judge) if arm.baseline else None
         figures, differences = _figures(cases, scores, base)
-        arms.append(_arm(entrant, figures, _categories(cases, scores, base)))
+        arms.append(_arm(arm, figures, _categories(cases, scores, base)))
         tested += [(arms[-1], key, found) for key, found in differences.items()]
-        warnings += _warnings(entrant, cases)
-        if entrant.answers and not any(score["answered"] for score in scores.values()):
-            doubts.append(f"{entrant.name} answered no case.")
-        elif entrant.baseline and "tool_validity" not in differences:
-            doubts.append(f"{entrant.name} and {entrant.baseline.name} answered no case in common.")
+        warnings += _warnings(arm, cases)
+        if arm.answers and not any(score["answered"] for score in scores.values()):
+            obstacles.append(f"{arm.name} answered no case.")
+        elif arm.baseline and "tool_validity" not in differences:
+            obstacles.append(f"{arm.name} and {arm.baseline.name} answered no case in common.")
     flags = paired.regressions([found for _, _, found in tested])
-    for (arm, key, found), worse in zip(tested, flags, strict=True):
-        arm.metrics[key].regression = worse
+    for (result, key, found), worse in zip(tested, flags, strict=True):
+        result.metrics[key].regression = worse
         if not worse and found.worse == found.sessions > 1:
-            doubts.append(
-                f"{arm.name} is lower on {key} in all {found.sessions} sessions that test it, "
+            obstacles.append(
+                f"{result.name} is lower on {key} in all {found.sessions} sessions that test it, "
                 "which are too few to rule out chance; take a larger set."
             )
     if 0 < (most := max((found.sessions for _, _, found in tested), default=0)) < LEAST_SESSIONS:
-        thin = f"It takes {LEAST_SESSIONS} sessions to show a regression; these cases have {most}."
-        (doubts if any(found.mean < 0 for _, _, found in tested) else warnings).append(thin)
-    verdict: Ruling = "withheld" if doubts else "passed" if tested else "not_compared"
+        few = f"It takes {LEAST_SESSIONS} sessions to show a regression; these cases have {most}."
+        (obstacles if any(found.mean < 0 for _, _, found in tested) else warnings).append(few)
+    verdict: Ruling = "withheld" if obstacles else "passed" if tested else "not_compared"
     return Results(
         verdict="regression" if any(flags) else verdict,
         cases=len(cases),
         run=run,
-        warnings=doubts + warnings,
+        warnings=obstacles + warnings,
         arms=arms,
     )
 
 
-def _scores(entrant: Entrant, cases: Mapping[str, Case], judge: str | None) -> dict[str, Scores]:
+def _scores(arm: ReplayedArm, cases: Mapping[str, Case], judge: str | None) -> dict[str, Scores]:
     return {
         key: score(cases[key], a.reply, a.meets_correction if a.judge == judge else None)
-        for key, a in entrant.answers.items()
+        for key, a in arm.answers.items()
     }
 
 
@@ -149,24 +149,24 @@ def _categories(
 
 
 def _arm(
-    entrant: Entrant, metrics: dict[str, Figure], categories: dict[str, dict[str, Figure]]
+    arm: ReplayedArm, metrics: dict[str, Figure], categories: dict[str, dict[str, Figure]]
 ) -> ArmResult:
-    costs = [answer.dollars for answer in entrant.answers.values() if answer.reply]
+    costs = [answer.dollars for answer in arm.answers.values() if answer.reply]
     return ArmResult(
-        name=entrant.name,
-        model=entrant.model,
-        baseline=entrant.baseline.name if entrant.baseline else None,
-        cases=len(entrant.answers),
+        name=arm.name,
+        model=arm.model,
+        baseline=arm.baseline.name if arm.baseline else None,
+        cases=len(arm.answers),
         dollars=None if None in costs else round(sum(filter(None, costs)), 4),
         metrics=metrics,
         categories=categories,
     )
 
 
-def _warnings(entrant: Entrant, cases: Mapping[str, Case]) -> Iterator[str]:
-    if refusals := [answer.refusal for answer in entrant.answers.values() if answer.refusal]:
-        yield f"{entrant.name} refused {len(refusals):,} of the cases, first with {refusals[0]}"
-    if (base := entrant.baseline) and len(base.answers) < len(cases):
+def _warnings(arm: ReplayedArm, cases: Mapping[str, Case]) -> Iterator[str]:
+    if refusals := [answer.refusal for answer in arm.answers.values() if answer.refusal]:
+        yield f"{arm.name} refused {len(refusals):,} of the cases, first with {refusals[0]}"
+    if (base := arm.baseline) and len(base.answers) < len(cases):
         yield f"{base.name} has {len(base.answers):,} of the cases, and only those are compared."
 
 

@@ -13,7 +13,7 @@ from proxy.errors import NetliftError
 from proxy.protocols.turn import Json
 
 
-class Begun(Struct, tag="netlift_replay"):
+class RunStarted(Struct, tag="netlift_replay"):
     control: str
 
 
@@ -32,7 +32,7 @@ class ArmAnswer(Struct, tag="answer", kw_only=True):
     meets_correction: float | None = None
 
 
-class Finished(Struct, tag="finished"):
+class RunFinished(Struct, tag="finished"):
     pass
 
 
@@ -47,7 +47,7 @@ class Run:
         if path.exists() and path.stat().st_size:
             self._read()
 
-    def add(self, line: Begun | ArmAnswer | Finished) -> None:
+    def add(self, line: RunStarted | ArmAnswer | RunFinished) -> None:
         try:
             with open(self.path, "ab", opener=lambda p, flags: os.open(p, flags, 0o600)) as file:
                 if file.tell() and not self._appended:
@@ -58,9 +58,9 @@ class Run:
         self._appended = True
         self._take(line)
 
-    def _take(self, line: Begun | ArmAnswer | Finished) -> None:
-        self.finished = isinstance(line, Finished)
-        if isinstance(line, Begun):
+    def _take(self, line: RunStarted | ArmAnswer | RunFinished) -> None:
+        self.finished = isinstance(line, RunFinished)
+        if isinstance(line, RunStarted):
             self.control = line.control
         elif isinstance(line, ArmAnswer):
             self.answers.setdefault(line.arm, {})[line.key] = line
@@ -69,7 +69,7 @@ class Run:
         try:
             for line, value in read_records(self.path, lambda n, _: self.damaged_lines.append(n)):
                 try:
-                    self._take(msgspec.convert(value, Begun | ArmAnswer | Finished))
+                    self._take(msgspec.convert(value, RunStarted | ArmAnswer | RunFinished))
                 except msgspec.ValidationError:
                     self.damaged_lines.append(line)
         except Unreadable as error:

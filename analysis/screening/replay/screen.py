@@ -9,8 +9,8 @@ from analysis.screening.case import Case
 from analysis.screening.replay import judging
 from analysis.screening.replay.asking import ReplayJob, answers_of, missing_jobs
 from analysis.screening.replay.judging import CorrectionJudge
-from analysis.screening.replay.results import Entrant, Results, build_results
-from analysis.screening.replay.runs import Begun, Finished, Run
+from analysis.screening.replay.results import ReplayedArm, Results, build_results
+from analysis.screening.replay.runs import Run, RunFinished, RunStarted
 from analysis.screening.replay.text import arm_title
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Json
@@ -64,7 +64,7 @@ class Screen:
 
     def begin(self) -> None:
         if self.run.control is None:
-            self.run.add(Begun(self.control))
+            self.run.add(RunStarted(self.control))
 
     def ask_judge(self) -> None:
         if self.judge:
@@ -78,21 +78,21 @@ class Screen:
 
     def finish(self, problems: Mapping[str, str]) -> Results:
         """`problems` has, for each arm, why a case went unanswered."""
-        entrants = [self._entrant(t)._replace(baseline=self._baseline(t)) for t in self.targets]
+        replayed = [self._replayed(t)._replace(baseline=self._baseline(t)) for t in self.targets]
         unfinished = [
-            f"{entrant.name} lacks {lacking:,} replies ({problems.get(entrant.name)}); "
+            f"{arm.name} lacks {lacking:,} replies ({problems.get(arm.name)}); "
             "run the same command again to resume."
-            for entrant in entrants
-            if (lacking := len(self.cases) - len(entrant.answers))
+            for arm in replayed
+            if (lacking := len(self.cases) - len(arm.answers))
         ]
         if unjudged := len(list(self._unjudged())):
             cause = self._judge_problem or "no valid answer"
             unfinished.append(f"{unjudged:,} replies are unjudged ({cause}); run again to resume.")
         if not (unfinished or self.run.finished):
-            self.run.add(Finished())
+            self.run.add(RunFinished())
         judge = self.judge.version if self.judge else None
         path = str(self.run.path)
-        return build_results(entrants, self.cases, judge=judge, run=path, unfinished=unfinished)
+        return build_results(replayed, self.cases, judge=judge, run=path, unfinished=unfinished)
 
     def _unjudged(self) -> Iterator[str]:
         for target in self.targets:
@@ -100,13 +100,13 @@ class Screen:
                 if self.judge and judging.awaits_judge(self.judge, answer, self.cases[key]):
                     yield key
 
-    def _entrant(self, target: Target) -> Entrant:
-        return Entrant(target.name, target.arm.model, answers_of(self.run, target, self.cases))
+    def _replayed(self, target: Target) -> ReplayedArm:
+        return ReplayedArm(target.name, target.arm.model, answers_of(self.run, target, self.cases))
 
-    def _baseline(self, target: Target) -> Entrant | None:
+    def _baseline(self, target: Target) -> ReplayedArm | None:
         if self.stored is None:
             control = next((t for t in self.targets if t.name == self.control), target)
-            return None if control is target else self._entrant(control)
+            return None if control is target else self._replayed(control)
         arms, path = self.stored.answers, self.stored.path
         only = next(iter(arms)) if len(arms) == 1 else None
         name = next((n for n in (target.name, self.stored.control, only) if n and n in arms), None)
@@ -117,4 +117,4 @@ class Screen:
             raise NetliftError(
                 f"{path} is a run of other cases; replay the set that it was made of"
             )
-        return Entrant(f"{name} in {path.name}", "", answers)
+        return ReplayedArm(f"{name} in {path.name}", "", answers)

@@ -11,7 +11,7 @@ from analysis.judge import JudgeUnavailable, LlmJudge
 from analysis.judge.feedback import Blindfold, MessageLabels
 from analysis.language.reading import TOPICS, Utterance
 from proxy.config import Experiment, Upstream
-from proxy.config.judge import Judge
+from proxy.config.judge import JudgeSettings
 from proxy.errors import NetliftError
 from proxy.protocols.turn import ToolCall
 from tests.support.upstream import Raw, Say, spoken
@@ -31,7 +31,7 @@ def refusal(status, message):
 
 def judge_on(upstream, route=None, **settings):
     upstreams = {"u": Upstream(base_url=upstream.url, **route or {})}
-    return LlmJudge(Judge(**{"upstream": "u", "model": "referee"} | settings), upstreams)
+    return LlmJudge(JudgeSettings(**{"upstream": "u", "model": "referee"} | settings), upstreams)
 
 
 def numbered(count):
@@ -186,7 +186,7 @@ def test_the_version_follows_the_model_and_an_unknown_upstream_is_named(upstream
     versions = [judge_on(upstream, **s).version for s in ({}, {"concurrency": 9}, {"model": "x"})]
     assert versions[0] == versions[1] != versions[2]
     with pytest.raises(NetliftError, match="no upstream is called 'nope'"):
-        LlmJudge(Judge(upstream="nope", model="m"), {})
+        LlmJudge(JudgeSettings(upstream="nope", model="m"), {})
 
 
 def test_a_fresh_process_exits_quietly_and_never_loads_litellm(upstream):
@@ -196,9 +196,9 @@ import sys
 from analysis.judge import LlmJudge
 from analysis.language.reading import Utterance
 from proxy.config import Upstream
-from proxy.config.judge import Judge
+from proxy.config.judge import JudgeSettings
 upstreams = dict(u=Upstream(provider="hosted_vllm", base_url={upstream.url!r}))
-judge = LlmJudge(Judge(upstream="u", model="org/referee"), upstreams)
+judge = LlmJudge(JudgeSettings(upstream="u", model="org/referee"), upstreams)
 print([judge.read([Utterance("hello")])[0].labels for _ in range(2)], "litellm" in sys.modules)
 """
     env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}

@@ -14,7 +14,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Usage
-from proxy.translate.exchange import Setup, TranslationJob
+from proxy.translate.exchange import TranslationJob, WorkerSetup
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(`ReadOnly` qualifier|on the instance is depre)")
 
@@ -41,7 +41,7 @@ async def ask(monkeypatch):
     monkeypatch.setattr("litellm.disable_aiohttp_transport", True)  # respx mocks httpx's own
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     connect, strays = socket.socket.connect, []
-    server = TestServer(application(Setup("secret", 5)))
+    server = TestServer(application(WorkerSetup("secret", 5)))
 
     def connect_to_the_translator_only(self, address):
         if address != ("127.0.0.1", server.port):
