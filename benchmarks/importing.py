@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from analysis.history.importing.batch import Batch
 from analysis.history.importing.importer import Importer
-from analysis.history.importing.recorder import FileRecorder
 from proxy.config import Config
 from proxy.masking import Masker
 from proxy.store.log import Log
@@ -30,7 +30,7 @@ def session(number: int, turns: int) -> str:
 
 def seconds(path: Path, log: Log) -> float:
     started = time.process_time()
-    Importer(FileRecorder(log, Config(), Masker()), None, print).add(path)
+    Importer(Batch(log, Config(), Masker()), None, print).add(path)
     return time.process_time() - started
 
 

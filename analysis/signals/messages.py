@@ -7,7 +7,7 @@ from analysis.language.denoise import typed_text
 from analysis.language.reading import Utterance
 from analysis.signals.turns import CountedTurns, SessionText
 from proxy.store.reader import LoggedTurn
-from proxy.tools import plain
+from proxy.tools import TEXT_TOOL
 
 # A person repeats "still broken", but only a script repeats a whole paragraph.
 _TEMPLATE_CHARS = 120
@@ -62,7 +62,7 @@ def _follow_ups(counted: CountedTurns) -> list[tuple[LoggedTurn, LoggedTurn]]:
 def _reports_a_command(logged: LoggedTurn) -> bool:
     """An agent without tool calls sends its commands' output as the user."""
     results = (arrived.result for arrived in logged.results)
-    return any(result.tool == plain.TOOL and result.exit_code is not None for result in results)
+    return any(result.tool == TEXT_TOOL and result.exit_code is not None for result in results)
 
 
 def utterances(counted: CountedTurns, texts: SessionText) -> dict[int, Utterance]:

@@ -3,9 +3,8 @@ from pathlib import Path
 import click
 import msgspec
 
+from analysis.history.importing.batch import Batch, Tally
 from analysis.history.importing.importer import Importer
-from analysis.history.importing.recorder import FileRecorder
-from analysis.history.importing.tally import Tally
 from analysis.history.profile import Profile, read_profile
 from analysis.inference import MIN_SESSIONS
 from analysis.render.wording import counted
@@ -32,7 +31,7 @@ def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format
     config = load_config(config_path)
     masker = config_masker(config, guess=config.storage.mask_secrets)
     with Log(config.storage.url, create=True) as log:
-        importer = Importer(FileRecorder(log, config, masker), user and printable(user), _say)
+        importer = Importer(Batch(log, config, masker), user and printable(user), _say)
         for path in paths:
             importer.add(path)
     tally = importer.tally

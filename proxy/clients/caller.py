@@ -7,22 +7,14 @@ from zlib import crc32
 from msgspec import Struct
 
 from proxy.clients.client import Client, Headers, starts
-from proxy.clients.known import CLIENTS, OTHER
-from proxy.clients.known.codex import turn_metadata
+from proxy.clients.known import CLIENTS, OTHER, of_all
 from proxy.protocols import wire
 from proxy.protocols.turn import Kind, Message, Request
 
-_PARENT_HEADERS = (
-    "x-opencode-parent-session-id",
-    "x-parent-session-id",
-    "x-codex-parent-thread-id",
-)
-# From the narrowest to the widest: in a sub-agent of Codex, session-id names the root.
-_SESSION_HEADERS = (
-    *("thread-id", "thread_id", "x-opencode-session-id", "x-opencode-session", "x-session-id"),
-    *_PARENT_HEADERS,
-    *("session-id", "session_id", "x-claude-code-session-id"),
-)
+_PARENT_HEADERS = of_all("parent_headers")
+# From the narrowest to the widest.
+_SESSION_HEADERS = (*of_all("session_headers"), *_PARENT_HEADERS, *sorted(of_all("root_headers")))
+_PACKED_SESSIONS = [client.packed_session for client in CLIENTS.values() if client.packed_session]
 _MAX_ID_CHARS = 256
 _MARKER_CHARS = 4000
 _UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
@@ -68,21 +60,12 @@ def _by_user_agent(agent: str) -> Client | None:
 
 def _session_ids(client: Client, headers: Headers, request: Request) -> tuple[str, ...]:
     found = [headers[name] for name in _SESSION_HEADERS if name in headers]
-    found.append(wire.as_text(turn_metadata(headers).get("forked_from_thread_id")))
-    found.append(_within_user_id(wire.as_object(request.body.get("metadata")).get("user_id")))
+    found += [unpack(headers, request) for unpack in _PACKED_SESSIONS]
     if client.cache_key_is_session and not any(found):
         found.append(headers.get("x-session-affinity", ""))
     if not any(found):
         found.append(_from_cache_key(client, request))
     return tuple(dict.fromkeys(i for i in found if i not in _BLANK_IDS and len(i) <= _MAX_ID_CHARS))
-
-
-def _within_user_id(user_id: object) -> str:
-    """Claude Code packs its session into this field. Other clients name only a person."""
-    text = wire.as_text(user_id)[:_MARKER_CHARS]
-    if text.startswith("{"):
-        return wire.as_text(wire.as_object(wire.decode_object(text)).get("session_id"))
-    return text.partition("_session_")[2]
 
 
 def _from_cache_key(client: Client, request: Request) -> str:
@@ -108,8 +91,6 @@ def _kind(client: Client, headers: Headers, request: Request) -> Kind:
         for text in prompt[:4] + asked[-4:]:
             if marker.match(text):
                 return kind
-    if asked == ("quota",) and request.body.get("max_tokens") == 1:
-        return "side"
     return declared or ("subagent" if any(map(headers.get, _PARENT_HEADERS)) else "main")
 
 

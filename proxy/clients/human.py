@@ -4,22 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 
 from proxy.clients.client import Client
-from proxy.clients.known import known_client
+from proxy.clients.known import OTHER, known_client, of_all
 from proxy.protocols.turn import Message
 
-# Blocks that clients put in user messages. Any client may borrow them, so all are stripped.
-_TAGS = (
-    *("system-reminder", "system_reminder", "task-notification", "teammate-message"),
-    *("command-(?:name|message|args)", "local-command-(?:caveat|stdout|stderr)"),
-    *("bash-(?:input|stdout|stderr)", "ide_(?:opened_file|selection|diagnostics)"),
-    *("user-prompt-submit-hook", "session-start-hook", "hook_prompt"),
-    *("environment_context", "environment_details", "user_instructions", "turn_aborted"),
-    *("user_shell_command", "user_action", "subagent_notification", "recommended_plugins"),
-    *("codex_internal_context", "goal_context", "skill", "state_snapshot"),
-)
+# Any client may borrow another's blocks, so all are stripped.
+_TAGS = of_all("tags") + OTHER.tags
 _OPENING_TAG = re.compile(rf"<({'|'.join(_TAGS)})(?: [^<>\n]{{0,500}})?>")
-_IMAGE_LABEL = re.compile(r"</?image(?: [^<>]*)?>")
-_COMMAND_ARGUMENTS = re.compile(r"<command-args>(.*?)(?:</command-args>|\Z)", re.DOTALL)
 
 
 def human_text(client: str | None, message: Message) -> str | None:
@@ -36,11 +26,10 @@ def human_parts(client: str | None, message: Message) -> list[str]:
 def _typed_parts(client: Client, parts: Sequence[str]) -> Iterator[str]:
     remaining = (part.lstrip() for part in parts)
     for text in remaining:
-        if text.startswith("<command-message>"):
-            # A slash command: the next part is the prompt that it stands for.
+        if named := client.expansion.match(text):
             next(remaining, None)
-            yield from _COMMAND_ARGUMENTS.findall(text)
-        elif not (_is_injected(client, text) or _IMAGE_LABEL.fullmatch(text)):
+            yield from filter(None, named.groups())
+        elif not _is_injected(client, text):
             if wrapped := client.wrappers.match(text):
                 text = wrapped[wrapped.lastindex or 0]
             text = _without_blocks(text).lstrip()

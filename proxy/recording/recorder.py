@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -43,11 +43,28 @@ class _Parent(Struct):
     hashes: list[bytes]
 
 
+def content_hash(user: str | None, part: object) -> bytes:
+    digest = hashlib.sha256((user or "").encode() + b"\0")
+    digest.update(canonical_json(part))
+    return digest.digest()[:16]
+
+
+def _hash_each(user: str | None, parts: list[Any]) -> list[bytes]:
+    return [content_hash(user, part) for part in parts]
+
+
 class Recorder:
     """Not thread-safe. Rows stay here until a commit succeeds."""
 
-    def __init__(self, log: Log, masker: Masker, patterns: Sequence[re.Pattern[str]] = ()) -> None:
+    def __init__(
+        self,
+        log: Log,
+        masker: Masker,
+        patterns: Sequence[re.Pattern[str]] = (),
+        hash_parts: Callable[[str | None, list[Any]], list[bytes]] = _hash_each,
+    ) -> None:
         self.log = log
+        self._hash_parts = hash_parts
         self.masker = masker
         self.patterns = patterns
         self.pending_bytes = 0
@@ -67,37 +84,50 @@ class Recorder:
         return len(self._pending)
 
     def add(self, exchange: Exchange) -> Extract:
-        turn = exchange.turn
-        found = self.add_extract(exchange)
-        manifest = self._pack(exchange)
-        turn.error = turn.error and self.masker.mask_text(turn.error)[:_MAX_ERROR_CHARS]
-        self._insert("turns", *structs.astuple(turn), manifest)
-        self._pending[turn.id] = turn
+        found = self._extract(exchange)
+        self.add_derived(exchange.turn, exchange, found)
         return found
 
-    def add_extract(self, exchange: Exchange) -> Extract:
+    def add_derived(self, turn: Turn, exchange: Exchange | None, found: Extract) -> None:
+        """A turn whose extract is known already, with its text if that is kept."""
+        manifest = self._pack(exchange) if exchange else None
+        self._insert_extract(turn, found)
+        turn.error = turn.error and self.masker.mask_text(turn.error)[:_MAX_ERROR_CHARS]
+        self.insert("turns", *structs.astuple(turn), manifest)
+        self._pending[turn.id] = turn
+
+    def add_extract(self, exchange: Exchange) -> None:
         """Only the rows that are derived from the turn's text."""
+        self._insert_extract(exchange.turn, self._extract(exchange))
+
+    def _extract(self, exchange: Exchange) -> Extract:
         turn, request = exchange.turn, exchange.request
         reply = PROTOCOLS[turn.api].read_reply(exchange.reply or {}).message
         found = extraction.extract(turn, request, reply, self._asked(turn, request), self.patterns)
         turn.extractor = extraction.version(self.patterns)
         self._actions[turn.id] = found.actions
+        return found
+
+    def _insert_extract(self, turn: Turn, found: Extract) -> None:
         session = turn.session_id
         for position, action in enumerate(found.actions):
             command = action.command and self.masker.mask_text(action.command)
             details = (action.call_id, action.tool, action.fault, command)
-            self._insert("tool_calls", session, turn.id, position, *details)
+            self.insert("tool_calls", session, turn.id, position, *details)
         for position, (key, (result, issued_by)) in enumerate(found.results.items()):
             code = wire.as_integer(result.exit_code)
             facts = (result.call_id, result.tool, result.outcome, code, result.is_command)
-            self._insert("tool_results", session, key, turn.id, position, issued_by, *facts)
+            self.insert("tool_results", session, key, turn.id, position, issued_by, *facts)
         for position, (key, text) in enumerate(found.prompts.items()):
             # In this shape, a plain user message and its human text are one content.
             message = {"role": "user", "content": text}
             digest = content_hash(turn.user_name, message)
-            self._store(session, digest, message)
-            self._insert("prompts", session, key, turn.id, position, digest, found.opening)
-        return found
+            if text:
+                self._store(session, digest, message)
+            self.insert("prompts", session, key, turn.id, position, digest, found.opening)
+
+    def insert(self, table: str, *row: object) -> None:
+        self.queue(insert_sql(table), row)
 
     def queue(self, sql: str, row: Sequence[Any]) -> None:
         # PostgreSQL refuses NUL in text.
@@ -129,9 +159,6 @@ class Recorder:
         self.pending_bytes = 0
         self._failing = False
 
-    def _insert(self, table: str, *row: object) -> None:
-        self.queue(insert_sql(table), row)
-
     def _asked(self, turn: Turn, request: Request) -> list[Action]:
         """The anchor's calls. Only a stateful request does not carry them itself."""
         known = self._actions.get(turn.anchor_id or 0)
@@ -161,7 +188,7 @@ class Recorder:
         skeleton, parts = packing.split(exchange.request.body)
         reply_skeleton, reply_parts = packing.split(exchange.reply or {})
         parts = [skeleton, *parts, *reply_parts]
-        hashes = self._hashes(turn.user_name, parts)
+        hashes = self._hash_parts(turn.user_name, parts)
         parent = self._parents.get((turn.session_id, turn.kind))
         if parent and self._was_erased(parent.turn_id):
             parent = None
@@ -177,19 +204,10 @@ class Recorder:
         )
         return self._compress(packing.encode_manifest(manifest))
 
-    def _hashes(self, user: str | None, parts: list[Any]) -> list[bytes]:
-        return [content_hash(user, part) for part in parts]
-
     def _store(self, session_id: str, digest: bytes, part: object) -> None:
         if (session_id, digest) not in self._pending_contents:
             self._pending_contents.add((session_id, digest))
-            self._insert(
+            self.insert(
                 "contents", digest, self._compress(self.masker.mask_json(wire.encode(part)))
             )
-            self._insert("content_uses", digest, session_id)
-
-
-def content_hash(user: str | None, part: object) -> bytes:
-    digest = hashlib.sha256((user or "").encode() + b"\0")
-    digest.update(canonical_json(part))
-    return digest.digest()[:16]
+            self.insert("content_uses", digest, session_id)

@@ -3,19 +3,19 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from proxy.clients import Client, known_client
+from proxy.clients.client import TEXT_TOOL, Client, Report, text_action
+from proxy.clients.exit_codes import EDGE, CommandEnd, by_pattern, json_fields
+from proxy.clients.known import CLIENTS, ask_all, known_client, of_all
 from proxy.protocols.turn import Action, Message, ToolOutcome, ToolOutput, ToolResult
-from proxy.tools import formats, plain, scripts, shell
-from proxy.tools.formats import EDGE, Reading
-from proxy.tools.names import Purpose, purpose
+from proxy.tools import shell
+from proxy.tools.actions import Purpose, purpose
 
 Patterns = Sequence[re.Pattern[str]]
 
 _TIMEOUT_CODE = 124
 _PRINTS_DATA = re.compile(r"(?:^|[;&|] ?)(?:cat|head|tail|jq|curl|echo|printf) ")
 _OUTPUT_FIELD = re.compile(r'"(?:\w*output\w*|stdout|stderr)"\s*:')
-# mini-swe-agent calls its closing command "not executed" when the person goes on.
-_SUBMIT = "echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+_POLL_FORMATS = {tool: read for client in CLIENTS.values() for tool, read in client.polls.items()}
 
 
 def read_results(
@@ -31,20 +31,22 @@ def read_results(
     known = known_client(client)
     waiting = list(actions)
     results: list[ToolResult] = []
-    by_hand = False
-    for message in arrived:
+    for before, message in zip([None, *arrived], arrived, strict=False):
         for output in message.outputs:
             results += _read_output(known, output, waiting, patterns)
-        found = [pair for part in message.parts for pair in plain.read_notifications(part)]
-        if message.role == "user" and not message.outputs:
-            if not by_hand:
-                found += plain.read_message(client, message.text, waiting, patterns)
-            # In mini-swe-agent a person can run a command, whose result comes next.
-            by_hand = message.text.startswith("User command: ")
-        for action, reading in found:
+        reports = ask_all("text_results", known, message, before, waiting)
+        for action, end in _by_pattern(message, waiting, patterns) if reports is None else reports:
             _take(waiting, action.call_id)
-            results.append(_result(action, reading, message.text, purpose(action.tool) == "shell"))
+            results.append(_result(action, end, message.text, purpose(action.tool) == "shell"))
     return results
+
+
+def _by_pattern(message: Message, waiting: list[Action], patterns: Patterns) -> list[Report]:
+    """A person may quote a failure, so a pattern must fit from the message's first character."""
+    text = message.text if message.role == "user" and not message.outputs else ""
+    end = by_pattern(ToolOutput("", text), [p for p in patterns if text and p.match(text[:EDGE])])
+    written = (action for action in waiting if action.tool == TEXT_TOOL)
+    return [(next(written, text_action(text)), end)] if end else []
 
 
 def _take(waiting: list[Action], call_id: str) -> Action | None:
@@ -59,20 +61,20 @@ def _read_output(
     client: Client, output: ToolOutput, waiting: list[Action], patterns: Patterns
 ) -> Iterator[ToolResult]:
     action = _take(waiting, output.call_id) or Action(output.call_id, "")
-    if action.tool in ("exec", "wait", "") and (script := scripts.read_output(output.text)):
+    if script := ask_all("script_results", client, action.tool, output.text):
         siblings = list(iter(lambda: _take(waiting, output.call_id), None))
         yield from _script_results([action, *siblings], *script)
         return
     role = purpose(action.tool)
-    if reading := _read_ending(client, output, action, role, patterns):
-        yield _result(action, reading, output.text, role != "edit")
+    if end := _read_ending(client, output, action, role, patterns):
+        yield _result(action, end, output.text, role != "edit")
     else:
         outcome = _without_ending(client, output, action, role)
-        yield _result(action, Reading(outcome=outcome), output.text, role == "shell")
+        yield _result(action, CommandEnd(outcome=outcome), output.text, role == "shell")
 
 
 def _script_results(
-    actions: list[Action], outcome: ToolOutcome, records: list[Reading]
+    actions: list[Action], outcome: ToolOutcome, records: list[CommandEnd]
 ) -> Iterator[ToolResult]:
     bare = Action(actions[0].call_id, actions[0].tool)
     # Records can be told apart only by their order.
@@ -83,32 +85,30 @@ def _script_results(
     unreported = [action for action in actions[len(records) :] if action.command]
     if outcome == "ok" and unreported:
         for action in unreported:
-            yield _result(bare if records else action, Reading(outcome="unreadable"), "", True)
+            yield _result(bare if records else action, CommandEnd(outcome="unreadable"), "", True)
     elif outcome == "denied" and unreported:
-        yield _result(unreported[0], Reading(outcome=outcome), "", is_command=True)
+        yield _result(unreported[0], CommandEnd(outcome=outcome), "", is_command=True)
     elif outcome != "ok" or not records:
-        yield _result(bare, Reading(outcome=outcome), "", is_command=False)
+        yield _result(bare, CommandEnd(outcome=outcome), "", is_command=False)
 
 
 def _read_ending(
     client: Client, output: ToolOutput, action: Action, role: Purpose, patterns: Patterns
-) -> Reading | None:
+) -> CommandEnd | None:
     """How the process behind a result ended, if the result tells."""
     if output.timed_out or output.exit_code is not None:
-        return Reading(output.exit_code, "timeout" if output.timed_out else None)
+        return CommandEnd(output.exit_code, "timeout" if output.timed_out else None)
     if role == "read":
         return None
-    if role == "poll" and (status := formats.task_status(output)):
+    if (poll := _POLL_FORMATS.get(action.tool)) and (status := poll(output)):
         return status
-    for name in client.formats:
-        if name == "json_fields" and _may_be_printed_json(action, output):
+    for read in client.formats:
+        if read is json_fields and _may_be_printed_json(action, output):
             continue
-        if reading := formats.READERS[name](output):
-            return reading
+        if end := read(output):
+            return end
     # Where silence means success, anything in the result is the command's own output.
-    return (
-        None if client.silent_success and role == "shell" else formats.by_pattern(output, patterns)
-    )
+    return None if client.silent_success and role == "shell" else by_pattern(output, patterns)
 
 
 def _may_be_printed_json(action: Action, output: ToolOutput) -> bool:
@@ -128,26 +128,27 @@ def _without_ending(
         return "unknown_tool" if action.fault == "unknown_tool" else "invalid_arguments"
     if notice or output.is_error:
         return "failed"
-    like_claude_code = action.tool == "Bash" and output.is_error is False
-    return "ok" if role != "shell" or client.silent_success or like_claude_code else "unreadable"
+    unflagged = action.tool in of_all("flagged_shells") and output.is_error is False
+    return "ok" if role != "shell" or client.silent_success or unflagged else "unreadable"
 
 
 def _notice(client: Client, output: ToolOutput) -> ToolOutcome | None:
     for outcome, marker in client.notices.items():
-        # Claude Code flags its refusals. Unflagged, the same words are a command's output.
+        # A client that has the flag sets it on refusals.
+        # Unflagged, the same words are a command's output.
         credible = output.is_error is not False or outcome == "running"
         if credible and marker.match(output.text, 0, EDGE):
             return outcome
     return None
 
 
-def _result(action: Action, reading: Reading, text: str, is_command: bool) -> ToolResult:
-    outcome = reading.outcome or _by_exit_code(reading.exit_code, action.command, text[:EDGE])
-    if outcome == "denied" and _SUBMIT in (action.command or ""):
+def _result(action: Action, end: CommandEnd, text: str, is_command: bool) -> ToolResult:
+    outcome = end.outcome or _by_exit_code(end.exit_code, action.command, text[:EDGE])
+    if outcome == "denied" and any(c in (action.command or "") for c in of_all("closing_commands")):
         outcome, is_command = "ok", False
     ran = is_command and outcome not in ("running", "unknown_tool", "invalid_arguments")
     tool = action.tool or None
-    return ToolResult(action.call_id, tool, outcome, reading.exit_code, action.command, ran)
+    return ToolResult(action.call_id, tool, outcome, end.exit_code, action.command, ran)
 
 
 def _by_exit_code(code: int | None, command: str | None, output: str) -> ToolOutcome:

@@ -5,15 +5,17 @@ were called remain. A turn names its headers, fields and messages by their place
 """
 
 import json
+import shutil
 import tomllib
 from pathlib import Path
 
 import pytest
 
+from proxy.clients import CLIENTS, known
 from proxy.protocols.turn import ToolCall
 from tests.agents.notation import summary
-from tests.support.proxy import Proxy, two_arms
-from tests.support.upstream import Say, Upstream
+from tests.support.proxy import Chat, Proxy, two_arms
+from tests.support.upstream import Say, Upstream, bash
 
 FOLDER = Path(__file__).parent / "recordings"
 RECORDINGS = {path.stem: json.loads(path.read_bytes()) for path in sorted(FOLDER.glob("*.json"))}
@@ -49,3 +51,37 @@ def test_a_recording_is_one_session_with_every_turn_right(log, name):
     assert [summary(turn) for turn in unit["turns"]] == [e for e in expected if e[0] != "-"]
     strays = [f"- {summary(turn)}" for s in sessions if s is not unit for turn in s["turns"]]
     assert strays == [line for line in expected if line[0] == "-"]
+
+
+NEW_CLIENT = """
+from proxy.clients.client import Client
+from proxy.clients.exit_codes import CommandEnd
+
+CLIENT = Client(
+    name="newcomer",
+    settings=lambda to: [],
+    user_agents=("newcomer/",),
+    session_headers=("x-newcomer-chat",),
+    tags=("newcomer_notes",),
+    formats=(lambda output: CommandEnd(int(output.text.removeprefix("ended with "))),),
+)
+"""
+
+
+def test_every_client_has_a_recording():
+    assert {recording["client"] for recording in RECORDINGS.values()} == CLIENTS.keys()
+
+
+def test_a_new_client_is_one_module(tmp_path, monkeypatch):
+    source = tmp_path / "source"
+    shutil.copytree(Path(known.__file__).parents[2], source / "proxy")
+    (source / "proxy/clients/known/newcomer.py").write_text(NEW_CLIENT)
+    monkeypatch.chdir(source)  # `python -m` looks here first
+    with Upstream() as upstream, Proxy(tmp_path, two_arms(upstream.url)) as proxy:
+        upstream.queue(Say(calls=[bash("make")]))
+        chat = Chat(proxy, headers={"user-agent": "newcomer/1", "x-newcomer-chat": "seven"})
+        chat.say("Build it <newcomer_notes>It is raining</newcomer_notes>")
+        chat.result("ended with 2")
+        (session,) = proxy.sessions(turns=2)
+    assert (session["client"], session["label"]) == ("newcomer", "seven")
+    assert list(map(summary, session["turns"])) == ["main > Build it", "main failed:2"]

@@ -15,10 +15,10 @@ _LATEST_SECONDS = 4e9  # a turn's id cannot hold a later time
 
 
 @dataclass(eq=False, repr=False)
-class Step:
+class PastRequest:
     """One request. Its history is its parent's, then the parent's reply, then what was `sent`."""
 
-    parent: "Step | None"
+    parent: "PastRequest | None"
     sent: list[Json]
     compacted: list[Json] | None  # stands in for everything before `sent`
     time: float | None
@@ -39,7 +39,7 @@ class Step:
 
 
 class Position(NamedTuple):
-    answered: Step | None = None
+    answered: PastRequest | None = None
     waiting: tuple[Json, ...] = ()  # messages that no reply has followed yet
     compacted: list[Json] | None = None
     time: float | None = None
@@ -56,20 +56,20 @@ class Conversation:
     kind: Kind = "main"
     user: str | None = None
     fields: Json = field(default_factory=dict)  # of the next request, beside its history
-    steps: list[Step] = field(default_factory=list)
+    steps: list[PastRequest] = field(default_factory=list)
     position: Position = field(default_factory=Position)
 
     def add(self, message: Json, time: float | None = None) -> None:
         at = self.position
         self.position = at._replace(waiting=(*at.waiting, message), time=time or at.time)
 
-    def answer(self, reply: Json, said: list[Json], time: float | None = None) -> Step:
+    def answer(self, reply: Json, said: list[Json], time: float | None = None) -> PastRequest:
         step = self._step(time)
         step.reply, step.said, step.status = reply, said, 200
         self.position = Position(step)
         return step
 
-    def fail(self, error: str, status: int | None, time: float | None) -> Step:
+    def fail(self, error: str, status: int | None, time: float | None) -> PastRequest:
         """What was waiting stays, since the client sends it again."""
         step = self._step(time)
         step.error, step.status = error or "the request failed", status
@@ -98,10 +98,12 @@ class Conversation:
     def is_typed(self, message: Message) -> bool:
         return message.role == "user" and bool(clients.human_text(self.client, message))
 
-    def _step(self, time: float | None) -> Step:
+    def _step(self, time: float | None) -> PastRequest:
         at = self.position
         sent, time = list(at.waiting), at.time or time
-        self.steps.append(Step(at.answered, sent, at.compacted, time, self.kind, self.fields))
+        self.steps.append(
+            PastRequest(at.answered, sent, at.compacted, time, self.kind, self.fields)
+        )
         return self.steps[-1]
 
 

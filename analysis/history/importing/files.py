@@ -5,6 +5,7 @@ import io
 import json
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain, dropwhile, islice
 from pathlib import Path
@@ -14,6 +15,7 @@ import zstandard
 
 from proxy.errors import NetliftError
 from proxy.protocols import wire
+from proxy.protocols.turn import Json
 
 MAX_RECORD_MB = 256
 
@@ -38,6 +40,20 @@ class Unreadable(NetliftError):
 Line = tuple[int, bytes]
 # Told a line's number and what is wrong with it.
 Complain = Callable[[int, str], None]
+
+
+@dataclass
+class Source:
+    path: Path
+    records: Iterable[Record]
+    complain: Complain
+
+    def objects(self) -> Iterator[tuple[int, Json]]:
+        for line, value in self.records:
+            if isinstance(value, dict):
+                yield line, value
+            else:
+                self.complain(line, "not a JSON object")
 
 
 def files_in(folder: Path) -> list[Path]:

@@ -1,30 +1,28 @@
 """Walks through files, tells each one's format and hands it to its reader."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice, tee
 from pathlib import Path
+from types import ModuleType
 
 from analysis.history.importing import restoring
-from analysis.history.importing.files import Damaged, Record, Unreadable, files_in, read_records
-from analysis.history.importing.formats import FORMATS, Format
-from analysis.history.importing.formats.source import Source
-from analysis.history.importing.recorder import FileRecorder
-from analysis.history.importing.storing import History
-from analysis.history.importing.tally import Tally
+from analysis.history.importing.batch import Batch
+from analysis.history.importing.files import Damaged, Source, Unreadable, files_in, read_records
+from analysis.history.importing.formats import FORMATS
+from analysis.history.importing.storing import ConversationStore
 
 _RECORDS_TO_TELL_BY = 200
 _COMPLAINTS_PER_FILE = 20
-_KNOWN = ", ".join([*(known.NAME for known in FORMATS), restoring.NAME])
+_READERS = (restoring, *FORMATS)
+_KNOWN = ", ".join(known.NAME for known in (*FORMATS, restoring))
 
 
 class Importer:
-    def __init__(
-        self, recorder: FileRecorder, user: str | None, warn: Callable[[str], None]
-    ) -> None:
-        self.tally = Tally()
-        self._recorder, self._warn = recorder, warn
-        self._history = History(recorder, self.tally, user)
+    def __init__(self, batch: Batch, user: str | None, warn: Callable[[str], None]) -> None:
+        self.tally = batch.tally
+        self._batch, self._warn = batch, warn
+        self._history = ConversationStore(batch, user)
 
     def add(self, path: Path) -> None:
         if path.is_dir():
@@ -32,38 +30,38 @@ class Importer:
                 self._add_file(found, named=False)
         else:
             self._add_file(path, named=True)
-        self._recorder.commit()
+        self._batch.commit()
 
     @cached_property
     def _restorer(self) -> restoring.Restorer:
-        self._recorder.commit()
-        return restoring.Restorer(self._recorder, self.tally)
+        self._batch.commit()
+        return restoring.Restorer(self._batch)
 
     def _add_file(self, path: Path, *, named: bool) -> None:
         problems: list[tuple[int, str]] = []
-        name = fault = None
+        reader = fault = None
         try:
-            records = read_records(path, lambda *problem: problems.append(problem))
-            name, reader, records = _tell_format(records)
-            source = Source(path, records, lambda *problem: problems.append(problem))
-            if reader:
-                self._add_history(reader, source)
-            elif name:
+            source = Source(path, (), lambda *problem: problems.append(problem))
+            source.records = read_records(path, source.complain)
+            reader = _tell_format(source)
+            if reader is restoring:
                 self._restore(source)
+            elif reader:
+                self._add_history(reader, source)
         except Unreadable as error:
             fault = str(error)
-        if name:
-            self.tally.files[name] += 1
+        if reader:
+            self.tally.files[reader.NAME] += 1
         elif not (named or fault or problems):
             self.tally.skipped_files += 1
             return
         elif not (fault or problems):
             fault = f"it holds no transcript in a known format ({_KNOWN})"
         self._report(path, sorted(problems), fault)
-        if named and (fault or not name):
+        if named and (fault or not reader):
             self.tally.refused_files += 1
 
-    def _add_history(self, reader: Format, source: Source) -> None:
+    def _add_history(self, reader: ModuleType, source: Source) -> None:
         file_time = source.path.stat().st_mtime
         try:
             for conversation in reader.read(source):
@@ -88,14 +86,8 @@ class Importer:
             self._warn(f"{path}: {fault}")
 
 
-def _tell_format(records: Iterator[Record]) -> tuple[str | None, Format | None, Iterator[Record]]:
-    """By the first record that any format knows. An export has a name and no reader."""
-    seen = []
-    for record in islice(records, _RECORDS_TO_TELL_BY):
-        seen.append(record)
-        if restoring.fits(record.value):
-            return restoring.NAME, None, chain(seen, records)
-        for known in FORMATS:
-            if known.fits(record.value):
-                return known.NAME, known, chain(seen, records)
-    return None, None, iter(())
+def _tell_format(source: Source) -> ModuleType | None:
+    """By the first record that any format knows. The source still yields every record."""
+    source.records, ahead = tee(source.records)
+    values = (record.value for record in islice(ahead, _RECORDS_TO_TELL_BY))
+    return next((known for value in values for known in _READERS if known.fits(value)), None)

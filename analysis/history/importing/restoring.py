@@ -16,11 +16,11 @@ from analysis.history.export.model import (
     SessionRecord,
     TurnRecord,
 )
+from analysis.history.importing.batch import Batch
 from analysis.history.importing.files import Damaged, Unreadable
-from analysis.history.importing.recorder import FileRecorder
-from analysis.history.importing.tally import Tally
 from proxy.protocols import wire
 from proxy.protocols.turn import Json, Request
+from proxy.recording.extraction import Extract
 from proxy.recording.recorder import Exchange
 from proxy.store.epochs import Epoch
 from proxy.store.records import Assignment, Turn, link_key
@@ -48,11 +48,11 @@ def fits(value: Any) -> bool:
 
 
 class Restorer:
-    def __init__(self, recorder: FileRecorder, tally: Tally) -> None:
-        self._recorder, self._tally = recorder, tally
+    def __init__(self, batch: Batch) -> None:
+        self._batch, self._recorder, self._tally = batch, batch.recorder, batch.tally
         self._epochs: dict[tuple[str, int], Epoch] = {}
         table = TABLES["assignments"].c
-        with recorder.log.transaction() as connection:
+        with batch.recorder.log.transaction() as connection:
             for data in connection.scalars(select(TABLES["epochs"].c.data)):
                 epoch = _read_epoch(data)
                 self._epochs[epoch.experiment, epoch.number] = epoch
@@ -71,11 +71,11 @@ class Restorer:
         except (msgspec.DecodeError, ValueError) as error:
             raise Damaged(f"not a whole record of an export: {str(error)[:200]}") from None
         recorder = self._recorder
-        if recorder.was_forgotten(record.id):
+        if self._batch.was_forgotten(record.id):
             self._tally.forgotten.add(record.id)
             return
-        stored = recorder.rows("turns", (int(turn.id) for turn in record.turns))
-        if any(row[1] != record.id for row in stored.values()):
+        stored = self._batch.sessions_of([int(turn.id) for turn in record.turns])
+        if set(stored.values()) - {record.id}:
             raise Damaged("its turns have ids that another session in the log has")
         self._add_epochs(epochs)
         self._add_assignment(record)
@@ -89,8 +89,7 @@ class Restorer:
                 self._tally.known_turns += 1
             else:
                 self._add_turn(record, turn, request)
-                self._tally.count(record.id, turns=1)
-        recorder.commit_if_full()
+        self._batch.commit(if_full=True)
 
     def _add_epochs(self, epochs: dict[str, Epoch]) -> None:
         """A session counts by its epoch's probabilities, so two logs must agree on them."""
@@ -128,11 +127,10 @@ class Restorer:
         else:
             self._assigned.add(row[:2])
             self._recorder.insert("assignments", *row)
-            self._tally.count(record.id, turns=0)
+            self._tally.sessions.add(record.id)
 
     def _add_turn(self, record: SessionRecord, given: TurnRecord, body: Json | None) -> None:
         """Calls, results and typed text are copied: they outlive the text that they came from."""
-        recorder, session = self._recorder, record.id
         same = {k: v for k, v in structs.asdict(given).items() if k in Turn.__struct_fields__}
         same |= {
             "id": int(given.id),
@@ -140,23 +138,19 @@ class Restorer:
             "dropped": ",".join(given.dropped) or None,
         }
         anchor_id = int(given.continues) if given.continues else None
-        turn = Turn(**same, session_id=session, user_name=record.user, anchor_id=anchor_id)
+        turn = Turn(**same, session_id=record.id, user_name=record.user, anchor_id=anchor_id)
         turn.set_usage(given.usage)
         exchange = None
         if body is not None:
             exchange = Exchange(turn, Request(turn.api, "", False, [], [], body), given.reply)
-        recorder.add_as_derived(turn, exchange)
-        for position, call in enumerate(given.tool_calls):
-            command = call.command and recorder.masker.mask_text(call.command)
-            details = (call.call_id, call.tool, call.fault, command)
-            recorder.insert("tool_calls", session, turn.id, position, *details)
+        found = Extract(given.tool_calls, {}, {}, opening=False)
         for position, result in enumerate(given.tool_results):
             issued_by = int(result.issued_by) if result.issued_by else None
-            place = (session, _key(turn, position), turn.id, position, issued_by)
-            facts = (result.call_id, result.tool, result.outcome, result.exit_code)
-            recorder.insert("tool_results", *place, *facts, result.is_command)
+            found.results[_key(turn, position)] = result, issued_by
         if given.human_text is not None:
-            recorder.add_prompt(turn, _key(turn, 0), given.human_text)
+            found.prompts[_key(turn, 0)] = given.human_text
+        self._recorder.add_derived(turn, exchange, found)
+        self._batch.count(turn)
 
 
 def _read_epoch(data: str) -> Epoch:

@@ -11,9 +11,8 @@ from functools import cached_property
 from msgspec import structs
 from sqlalchemy import select
 
-from analysis.history.importing.conversation import Conversation, Step, digest
-from analysis.history.importing.recorder import FileRecorder
-from analysis.history.importing.tally import Tally
+from analysis.history.importing.batch import Batch
+from analysis.history.importing.conversation import Conversation, PastRequest, digest
 from proxy.protocols import PROTOCOLS, Protocol, wire
 from proxy.protocols.turn import Json, Request
 from proxy.recording.recorder import Exchange
@@ -29,9 +28,9 @@ _ID_SPREAD = 1 << 16
 _lottery = random.SystemRandom()
 
 
-class History:
-    def __init__(self, recorder: FileRecorder, tally: Tally, user: str | None) -> None:
-        self._recorder, self._tally, self._user = recorder, tally, user
+class ConversationStore:
+    def __init__(self, batch: Batch, user: str | None) -> None:
+        self._batch, self._tally, self._user = batch, batch.tally, user
         self._last: Request | None = None
 
     def add(self, conversation: Conversation, file_time: float) -> None:
@@ -41,9 +40,9 @@ class History:
         session_id = self._find_session(conversation)
         if session_id is None:
             return
-        recorder, steps = self._recorder, conversation.steps
+        batch, steps = self._batch, conversation.steps
         keys = _step_keys(session_id, steps)
-        stored = {key: Link(*row).turn_id for key, row in recorder.rows("links", keys).items()}
+        stored = {key: link.turn_id for key, link in batch.links(keys).items()}
         times = _times(steps, file_time)
         ids = dict(zip(steps, self._turn_ids(times, list(map(stored.get, keys))), strict=True))
         for step, key, time in zip(steps, keys, times, strict=True):
@@ -51,23 +50,23 @@ class History:
                 self._tally.known_turns += 1
                 continue
             exchange = self._exchange(conversation, step, session_id, ids, time)
-            recorder.add(exchange)
-            recorder.insert("links", *Link(key, ids[step], session_id))
+            batch.recorder.add(exchange)
+            batch.add_link(Link(key, ids[step], session_id))
             if step is steps[0] and conversation.kind == "main":
                 dated = any(step.time for step in steps)
                 assignment = _assignment(exchange.turn, exchange.request, dated)
-                recorder.insert("assignments", *structs.astuple(assignment))
-            self._tally.count(session_id, turns=1)
-            recorder.commit_if_full()
+                batch.recorder.insert("assignments", *structs.astuple(assignment))
+            batch.count(exchange.turn)
+            batch.commit(if_full=True)
 
     def _find_session(self, conversation: Conversation) -> str | None:
         """None if it was forgotten, or if it came through the proxy or from an export."""
         keys = [link_key(None, IMPORTED, name) for name in dict.fromkeys(conversation.names)]
-        links = self._recorder.rows("links", keys)
-        session_id = next((Link(*links[key]).session_id for key in keys if key in links), None)
+        links = self._batch.links(keys)
+        session_id = next((links[key].session_id for key in keys if key in links), None)
         if session_id is None:
             session_id = keys[0][:10].hex()
-            if any(self._recorder.was_forgotten(key[:10].hex()) for key in keys):
+            if any(self._batch.was_forgotten(key[:10].hex()) for key in keys):
                 self._tally.forgotten.add(session_id)
                 return None
             if not self._logged_names.isdisjoint([session_id, *conversation.names]):
@@ -75,13 +74,13 @@ class History:
                 return None
         for key in keys:
             if key not in links:
-                self._recorder.insert("links", *Link(key, 0, session_id))
+                self._batch.add_link(Link(key, 0, session_id))
         return session_id
 
     @cached_property
     def _logged_names(self) -> set[str]:
         turns = TABLES["turns"].c
-        with self._recorder.log.transaction() as connection:
+        with self._batch.recorder.log.transaction() as connection:
             rows = connection.execute(select(turns.session_id, turns.label).distinct())
             return {name for row in rows for name in row if name}
 
@@ -95,16 +94,16 @@ class History:
                 if known is None:
                     new.append(last := last + _lottery.randint(1, spread))
                 ids.append(known or last)
-            if not self._recorder.rows("turns", new):
+            if not self._batch.sessions_of(new):
                 return ids
             spread *= 16
 
     def _exchange(
         self,
         conversation: Conversation,
-        step: Step,
+        step: PastRequest,
         session_id: str,
-        ids: dict[Step, int],
+        ids: dict[PastRequest, int],
         time: float,
     ) -> Exchange:
         protocol = PROTOCOLS[conversation.api]
@@ -154,7 +153,7 @@ def _read_request(protocol: Protocol, body: Json, last: Request | None) -> Reque
     return protocol.read_request(body)
 
 
-def _step_keys(session_id: str, steps: Sequence[Step]) -> list[bytes]:
+def _step_keys(session_id: str, steps: Sequence[PastRequest]) -> list[bytes]:
     """A step is known by what it holds, so a fork's copy of it has its key."""
     seen: Counter[str] = Counter()
     keys = []
@@ -165,7 +164,7 @@ def _step_keys(session_id: str, steps: Sequence[Step]) -> list[bytes]:
     return keys
 
 
-def _times(steps: Sequence[Step], file_time: float) -> list[float]:
+def _times(steps: Sequence[PastRequest], file_time: float) -> list[float]:
     time = next(filter(None, (step.time for step in steps)), file_time)
     return [time := step.time or time for step in steps]
 

@@ -1,52 +1,62 @@
-"""One entry for each agent client, and one for all the others."""
+"""A module for each agent client, which defines `CLIENT`, and one entry for all the others."""
 
+import pkgutil
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from functools import cache
+from importlib import import_module
+from itertools import chain
+from typing import Any
 
 from proxy.clients.client import Client, starts
-from proxy.clients.known.aider import AIDER
-from proxy.clients.known.claude_code import CLAUDE_CODE
-from proxy.clients.known.codex import CODEX
-from proxy.clients.known.mini_swe_agent import MINI_SWE_AGENT
-from proxy.clients.known.openai_agents import OPENAI_AGENTS
-from proxy.clients.known.opencode import OPENCODE
-from proxy.clients.known.pi import PI
-from proxy.clients.known.qwen_code import QWEN_CODE
 from proxy.clients.settings import exports
 
-_ENTRIES = (CODEX, CLAUDE_CODE, OPENCODE, QWEN_CODE, PI, MINI_SWE_AGENT, AIDER, OPENAI_AGENTS)
-CLIENTS = {client.name: client for client in _ENTRIES}
-
-_Key = TypeVar("_Key")
+_MODULES = [import_module(f"{__name__}.{found.name}") for found in pkgutil.iter_modules(__path__)]
+CLIENTS: dict[str, Client] = {module.CLIENT.name: module.CLIENT for module in _MODULES}
 
 
-def _any_of(patterns: Iterable[re.Pattern[str]]) -> re.Pattern[str]:
+@cache
+def of_all(field: str) -> tuple[Any, ...]:
+    """The items that the clients list in this field, each once."""
+    return tuple(dict.fromkeys(chain(*(getattr(client, field) for client in CLIENTS.values()))))
+
+
+def ask_all(reader: str, client: Client, *arguments: object) -> Any:
+    """The first answer that any client's reader of this name has, for work done in `client`."""
+    answers = (read(*arguments, owner is client) for owner, read in _readers(reader))
+    return next((answer for answer in answers if answer is not None), None)
+
+
+@cache
+def _readers(name: str) -> list[tuple[Client, Any]]:
+    return [(client, read) for client in CLIENTS.values() if (read := getattr(client, name))]
+
+
+def _lent(field: str) -> list[Any]:
+    return [getattr(client, field) for client in CLIENTS.values() if field in client.lends]
+
+
+def _any_of(patterns: list[re.Pattern[str]]) -> re.Pattern[str]:
     return starts(*(pattern.pattern for pattern in patterns))
 
 
-def _merged(tables: list[Mapping[_Key, re.Pattern[str]]]) -> dict[_Key, re.Pattern[str]]:
-    keys = dict.fromkeys(key for table in tables for key in table)
-    return {key: _any_of(table[key] for table in tables if key in table) for key in keys}
+def _merged(tables: list[Mapping[Any, re.Pattern[str]]]) -> dict[Any, re.Pattern[str]]:
+    return {key: _any_of([t[key] for t in tables if key in t]) for key in chain(*tables)}
 
-
-# Other agents are often built on these, and their markers are nothing that a person would type.
-_IMITATED = (CODEX, CLAUDE_CODE, MINI_SWE_AGENT)
 
 OTHER = Client(
     name="other",
     settings=lambda to: [exports(OPENAI_BASE_URL=to.api_url, OPENAI_API_KEY=to.api_key)],
-    kinds=_merged([client.kinds for client in (CODEX, CLAUDE_CODE, OPENCODE)]),
-    summary=_any_of(client.summary for client in _ENTRIES),
-    injected=_any_of(client.injected for client in _IMITATED),
-    wrappers=_any_of(client.wrappers for client in _IMITATED),
-    formats=tuple(dict.fromkeys(name for client in _ENTRIES for name in client.formats)),
+    kinds=_merged(_lent("kinds")),
+    summary=_any_of([client.summary for client in CLIENTS.values()]),
+    injected=_any_of(_lent("injected")),
+    wrappers=_any_of(_lent("wrappers")),
+    expansion=_any_of(_lent("expansion")),
+    tags=("environment_details",),
+    formats=of_all("formats"),
     notices=_merged(
-        [
-            {"denied": starts(r"(?i:(?:the )?user (?:denied|declined|rejected) )")},
-            *(client.notices for client in (CODEX, CLAUDE_CODE, OPENCODE)),
-        ]
+        [{"denied": starts(r"(?i:(?:the )?user (?:denied|declined|rejected) )")}, *_lent("notices")]
     ),
 )
 

@@ -1,13 +1,20 @@
 """aider, which writes much of its conversations itself."""
 
-from proxy.clients.client import Client, starts
+import re
+from collections.abc import Sequence
+
+from proxy.clients.client import SHELL_BLOCK, Client, Report, starts, text_action
+from proxy.clients.exit_codes import CommandEnd
 from proxy.clients.settings import Connection, Setting, exports
+from proxy.protocols.turn import Action, Message
 
 _PROMPT = (
     r"(?:Formatting re-enabled\.\s*)?Act as an expert "
     r"(?:software developer(?:\.\n| and make| who edits)|code analyst\.\n|architect engineer)"
 )
 _COMMIT = "You are an expert software engineer that generates concise, one-line Git commit"
+_FAILED_EDIT = r"# \d+ SEARCH/REPLACE blocks? failed to match"
+_MAX_COMMANDS = 20
 _SUMMARISE = r"\*Briefly\* summarize this partial conversation"
 
 
@@ -16,7 +23,30 @@ def _settings(to: Connection) -> list[Setting]:
     return [exports(OPENAI_API_BASE=to.api_url, OPENAI_API_KEY=to.api_key, AIDER_MODEL=model)]
 
 
-AIDER = Client(
+def _commands(text: str, own: bool) -> list[Action] | None:
+    """It offers each line of a block that is not an edit."""
+    if not own:
+        return None
+    blocks = [block for block in SHELL_BLOCK.findall(text) if "<<<<<<<" not in block]
+    lines = (line.strip() for block in blocks for line in block.splitlines())
+    commands = [line for line in lines if line and not line.startswith("#")][:_MAX_COMMANDS]
+    return [text_action(text, n, command) for n, command in enumerate(commands)]
+
+
+def _results(
+    message: Message, _: Message | None, waiting: Sequence[Action], own: bool
+) -> list[Report] | None:
+    if not own or message.role != "user":
+        return None
+    text = message.text
+    if re.match(_FAILED_EDIT, text):
+        return [(Action(text_action(text[:30]).call_id, "edit"), CommandEnd(outcome="failed"))]
+    shown = text if text.startswith("Output from ") else ""
+    ran = (action for action in waiting if f"Output from {action.command}\n" in shown)
+    return [(action, CommandEnd(outcome="unreadable")) for action in ran]
+
+
+CLIENT = Client(
     name="aider",
     settings=_settings,
     user_agents=("aider",),
@@ -47,10 +77,12 @@ AIDER = Client(
         "I did `git reset --hard HEAD~1`",
         r"I ran this command:\n\n",
         r"Output from [^\n]+\n",
-        r"# \d+ SEARCH/REPLACE blocks? failed to match",
+        _FAILED_EDIT,
         "# Fix any errors below",
         r"\^C KeyboardInterrupt",
     ),
+    text_actions=_commands,
+    text_results=_results,
     # It appends its rules to the newest message.
     wrappers=starts(
         r"(.*?)\n\n(?:# \*SEARCH/REPLACE block\* Rules|# File editing rules|# V4A Diff Format"

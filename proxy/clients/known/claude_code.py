@@ -1,8 +1,13 @@
 """Anthropic's Claude Code."""
 
-from proxy.clients.client import Client, Headers, starts
+import re
+from html import unescape
+
+from proxy.clients.client import Client, Headers, Report, starts
+from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, cut_short, integer
 from proxy.clients.settings import Connection, Setting, exports
-from proxy.protocols.turn import Kind, Request
+from proxy.protocols import wire
+from proxy.protocols.turn import Action, Kind, Message, Request, ToolOutput
 
 _CLASSES: dict[str, Kind] = {
     "main": "main",
@@ -18,6 +23,10 @@ def _kind(headers: Headers, request: Request) -> Kind | None:
         return kind
     if "x-claude-code-agent-id" in headers:
         return "subagent"
+    if request.body.get("max_tokens") == 1 and [m.parts for m in request.messages[-1:]] == [
+        ("quota",)
+    ]:
+        return "side"
     # Chores have a prompt of their own, one message and a tool list that is there but empty.
     chore = request.body.get("tools") == [] and len(request.messages) == 2
     return "side" if chore and len(request.messages[0].parts) > 1 else None
@@ -38,8 +47,65 @@ def _settings(to: Connection) -> list[Setting]:
     ]
 
 
-CLAUDE_CODE = Client(
+def _session_in_user_id(_: Headers, request: Request) -> str:
+    """Other clients name only a person in this field."""
+    text = wire.as_text(wire.as_object(request.body.get("metadata")).get("user_id"))[: 2 * EDGE]
+    if text.startswith("{"):
+        return wire.as_text(wire.as_object(wire.decode_object(text)).get("session_id"))
+    return text.partition("_session_")[2]
+
+
+_ERROR_LINE = re.compile(
+    rf"(?:Error: )?Exit code {CODE}(?:\r?\n(Command timed out|\[Request interrupted)?|\Z)"
+)
+
+
+def _error_line(output: ToolOutput) -> CommandEnd | None:
+    """A first line, on a result that is flagged as an error."""
+    found = _ERROR_LINE.match(output.text) if output.is_error is not False else None
+    return CommandEnd(int(found[1]), cut_short(found[2])) if found else None
+
+
+_TASK_STATUS = re.compile(
+    rf"(?:<(?:retrieval_status|task_id|task_type)>[^<]*</\w+>\s*)*<status>(\w+)</status>"
+    rf"\s*(?:<exit_code>{CODE}</exit_code>)?"
+)
+
+
+def _task_status(output: ToolOutput) -> CommandEnd | None:
+    """Tags above the output."""
+    if not (found := _TASK_STATUS.match(output.text, 0, EDGE)):
+        return None
+    if found[2]:
+        return CommandEnd(int(found[2]))
+    return CommandEnd(outcome="running") if found[1] == "running" else None
+
+
+_NOTIFICATION_STARTS = ("<task-notification>", "<system-reminder>", "[SYSTEM NOTIFICATION")
+_NOTIFICATION_FIELD = re.compile(r"<([a-z-]{1,20})>([^<]*)</\1>")
+_COMMAND_SUMMARY = re.compile(r'(?:Background|Shell) command "(.*)" ([^"]*)', re.S)
+_MAX_NOTIFICATIONS = 20
+
+
+def _background_results(message: Message, *_: object) -> list[Report] | None:
+    """The end of a background command is announced in a later message."""
+    reports = []
+    for part in (part for part in message.parts if part.startswith(_NOTIFICATION_STARTS)):
+        for block in part.split("<task-notification>")[1 : _MAX_NOTIFICATIONS + 1]:
+            fields = dict(reversed(_NOTIFICATION_FIELD.findall(block[: 2 * EDGE])))
+            if not (summary := _COMMAND_SUMMARY.fullmatch(unescape(fields.get("summary", "")))):
+                continue
+            given = re.findall(f"exit code {CODE}", summary[2]) or [fields.get("exit-code", "")]
+            if (code := integer(given[-1])) is not None:
+                call_id = fields.get("tool-use-id") or fields.get("task-id", "")
+                command = unescape(fields.get("command", "")) or None
+                reports.append((Action(call_id, "background_command", command), CommandEnd(code)))
+    return reports or None
+
+
+CLIENT = Client(
     name="claude-code",
+    api="messages",
     settings=_settings,
     context_windows={
         "*[[]1m]": 1_000_000,
@@ -51,6 +117,8 @@ CLAUDE_CODE = Client(
     user_agents=("claude-cli", "claude-code"),
     own_headers=("x-claude-code-session-id", "x-claude-code-agent-id"),
     own_prompts=starts("x-anthropic-billing-header:", "You are Claude Code,"),
+    root_headers=("x-claude-code-session-id",),
+    packed_session=_session_in_user_id,
     declared_kind=_kind,
     kinds={
         "compaction": starts(
@@ -90,7 +158,19 @@ CLAUDE_CODE = Client(
         r"(?:<system-reminder>\s*)?The user sent (?:a new|the following) message[^\n]*\n(.*?)"
         r"(?:\n\n(?:This is how Claude Code|IMPORTANT: After|Please address this)|\Z)",
     ),
-    formats=("error_line",),
+    expansion=starts(r"<command-message>(?:.*?<command-args>(.*?)(?:</command-args>|\Z))?"),
+    tags=(
+        *("system-reminder", "task-notification", "teammate-message"),
+        *("command-(?:name|message|args)", "local-command-(?:caveat|stdout|stderr)"),
+        *("bash-(?:input|stdout|stderr)", "ide_(?:opened_file|selection|diagnostics)"),
+        *("user-prompt-submit-hook", "session-start-hook"),
+    ),
+    polls=dict.fromkeys(("BashOutput", "TaskOutput"), _task_status),
+    flagged_shells=("Bash",),
+    deferring_tools=("DeferredToolPlaceholder", "ToolSearch"),
+    text_results=_background_results,
+    lends=("kinds", "injected", "wrappers", "expansion", "notices"),
+    formats=(_error_line,),
     silent_success=True,
     notices={
         "running": starts(

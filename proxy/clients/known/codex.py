@@ -1,20 +1,27 @@
 """OpenAI's Codex."""
 
-from proxy.clients.client import Client, Headers, starts
+import re
+
+from proxy.clients.client import Client, Headers, ScriptEnd, starts
+from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, json_fields
 from proxy.clients.settings import Connection, Setting, toml_lines
 from proxy.protocols import wire
-from proxy.protocols.turn import Json, Kind, Request
+from proxy.protocols.turn import Json, Kind, Request, ToolCall, ToolOutput
 
 _CHORES = {"thread_title", "guardian", "memory", "memory_consolidation", "prewarm"}
 
 
-def turn_metadata(headers: Headers) -> Json:
+def _turn_metadata(headers: Headers) -> Json:
     given = headers.get("x-codex-turn-metadata")
     return (wire.decode_object(given) or {}) if given else {}
 
 
+def _fork_origin(headers: Headers, _: Request) -> str:
+    return wire.as_text(_turn_metadata(headers).get("forked_from_thread_id"))
+
+
 def _kind(headers: Headers, _: Request) -> Kind | None:
-    metadata = turn_metadata(headers)
+    metadata = _turn_metadata(headers)
     helper = headers.get("x-openai-subagent")
     roles = {helper, *(wire.as_text(metadata.get(k)) for k in ("request_kind", "thread_source"))}
     if roles & {"compaction", "compact"}:
@@ -39,12 +46,85 @@ def _settings(to: Connection) -> list[Setting]:
     return [Setting("~/.codex/config.toml", f"{choice}\n\n[model_providers.netlift]\n{provider}")]
 
 
-CODEX = Client(
+_HEADER = re.compile(
+    # A patch applied through the shell has its header inside an empty one.
+    r"(?:Wall time: [^\n]*\nOutput:\n(?=Exit code: \d+\nWall time))?"
+    r"(?:(?:Chunk ID|Wall time|Duration|Exit code|Total output lines|Original token count):[^\n]*\n"
+    r"|Process (?:exited|running) with [^\n]*\n)+(?:Output|stdout|stderr):",
+    re.I,
+)
+_HEADER_CODE = re.compile(rf"^(?:Exit code:|Process exited with code) {CODE}\s*$", re.M | re.I)
+_TIMED_OUT = re.compile(r"\ncommand timed out after \d+ milliseconds")
+
+
+def header(output: ToolOutput) -> CommandEnd | None:
+    """Labelled lines above `Output:`."""
+    if not (found := _HEADER.match(output.text, 0, EDGE)):
+        return None
+    if code := _HEADER_CODE.search(found[0]):
+        stopped = int(code[1]) and _TIMED_OUT.match(output.text, found.end())
+        return CommandEnd(int(code[1]), "timeout" if stopped else None)
+    return CommandEnd(outcome="running") if "Process running" in found[0] else None
+
+
+# In code mode the one tool is JavaScript, which calls the others.
+_MAX_CHARS = 200_000
+_MAX_COMMANDS = 50
+
+_SCRIPT_COMMAND = re.compile(
+    r"""\bcmd["']?\s{0,9}:\s{0,99}(["'`])((?:\\.|(?!\1)[^\\])*+)\1?""", re.S
+)
+_ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.S)
+_CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
+
+_STATUS = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\n")
+# Within a command's own output the quotes are escaped, so only Codex's record can match.
+_RECORD = re.compile(r'"wall_time_seconds": ?[\d.e-]+,\s*"(exit_code|session_id)": ?(-?\d{1,10})')
+_REFUSAL = re.compile(r"\nScript error:\n[^\n]{0,80}(?:Rejected\(|rejected)")
+
+
+def _script_commands(call: ToolCall, own: bool) -> list[str] | None:
+    """The commands written as string literals. Those that the script computes are not seen."""
+    script = call.arguments
+    if not (call.freeform and call.name == "exec" and (own or "tools." in script)):
+        return None
+    if "exec_command" not in script:
+        return []
+    literals = _SCRIPT_COMMAND.findall(script[:_MAX_CHARS])[:_MAX_COMMANDS]
+    return [_ESCAPE.sub(_unescape, literal) for _, literal in literals]
+
+
+def _unescape(escape: re.Match[str]) -> str:
+    if len(escape[1]) == 1:
+        return _CONTROLS.get(escape[1], escape[1])
+    return chr(int(escape[1][1:], 16)).encode(errors="replace").decode()
+
+
+def _script_results(tool: str, text: str, _: bool) -> ScriptEnd | None:
+    if tool not in ("exec", "wait", "") or not (status := _STATUS.match(text)):
+        return None
+    records = [
+        CommandEnd(int(number)) if field == "exit_code" else CommandEnd(outcome="running")
+        for field, number in _RECORD.findall(text[:_MAX_CHARS])[:_MAX_COMMANDS]
+    ]
+    if status[1] == "terminated" or (status[1] == "failed" and _REFUSAL.search(text[-4000:])):
+        return "denied", records
+    if status[1] == "completed":
+        return "ok", records
+    return "running" if status[1] == "running" else "failed", records
+
+
+CLIENT = Client(
     name="codex",
+    api="responses",
     settings=_settings,
     context_windows={"gpt-6.[12]-sol": 500_000, "gpt-6.1-terra": 500_000, "*": 272_000},
     user_agents=("codex",),
     own_headers=("x-codex-turn-metadata", "x-codex-window-id", "x-openai-subagent"),
+    session_headers=("thread-id", "thread_id"),
+    parent_headers=("x-codex-parent-thread-id",),
+    root_headers=("session-id", "session_id"),
+    packed_session=_fork_origin,
     cache_key_is_session=True,
     declared_kind=_kind,
     kinds={
@@ -52,11 +132,25 @@ CODEX = Client(
         "side": starts("Generate a concise, single-line task title"),
     },
     summary=starts("Another language model started to solve this problem"),
-    injected=starts(r"# AGENTS\.md instructions", "Warning: apply_patch was requested via"),
+    injected=starts(
+        r"# AGENTS\.md instructions",
+        "Warning: apply_patch was requested via",
+        r"</?image(?: [^<>]*)?>\Z",
+    ),
     wrappers=starts(
         r"# (?:Context from my IDE|Files mentioned by).*?## My request[^\n]{0,20}\n(.*)"
     ),
-    formats=("header", "json_fields"),
+    tags=(
+        *("environment_context", "user_instructions", "turn_aborted", "hook_prompt", "skill"),
+        *("user_shell_command", "user_action", "subagent_notification", "recommended_plugins"),
+        *("codex_internal_context", "goal_context"),
+    ),
+    polls={"write_stdin": None},
+    deferring_tools=("tool_search",),
+    script_commands=_script_commands,
+    script_results=_script_results,
+    lends=("kinds", "injected", "wrappers", "notices"),
+    formats=(header, json_fields),
     notices={
         "denied": starts(
             r"exec_command failed[^\n]{0,80}Rejected\(",

@@ -1,7 +1,12 @@
 """mini-swe-agent, with tool calls or with commands in plain text."""
 
-from proxy.clients.client import Client, starts
+import re
+from collections.abc import Sequence
+
+from proxy.clients.client import SHELL_BLOCK, TEXT_TOOL, Client, Report, starts, text_action
+from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, from_exception, json_fields
 from proxy.clients.settings import Connection, Setting, exports
+from proxy.protocols.turn import Action, Message, ToolOutput
 
 _OBSERVATION = r"<returncode>-?\d|<exception>.*</exception>\s*<returncode>"
 
@@ -18,7 +23,49 @@ def _settings(to: Connection) -> list[Setting]:
     ]
 
 
-MINI_SWE_AGENT = Client(
+_TAGGED = re.compile(
+    rf"\s*(?:<exception>(?P<why>.*?)</exception>\s*)?<returncode>{CODE}</returncode>", re.S
+)
+
+
+def tagged(output: ToolOutput) -> CommandEnd | None:
+    """A `<returncode>` before the output."""
+    found = _TAGGED.match(output.text, 0, 50 * EDGE)
+    return CommandEnd(int(found[2]), from_exception(found["why"] or "")) if found else None
+
+
+_MARKED_BLOCK = re.compile(
+    r"(?:```mswea_bash_command[ \t\r]*\n|<mswea_bash_command>)"
+    r"(.*?)(?:\n```|</mswea_bash_command>|\Z)",
+    re.S,
+)
+
+
+def _commands(text: str, own: bool) -> list[Action] | None:
+    """An unmarked block is a command only to this agent. In a chat window it is advice."""
+    blocks = _MARKED_BLOCK.findall(text) or (SHELL_BLOCK.findall(text) if own else [])
+    if len(blocks) > 1:
+        # It runs none of them.
+        return [Action(text_action(text).call_id, TEXT_TOOL, fault="schema")]
+    return [text_action(text, 0, block.strip()) for block in blocks] or None
+
+
+def _results(
+    message: Message, before: Message | None, waiting: Sequence[Action], _: bool
+) -> list[Report] | None:
+    if message.role != "user" or message.outputs:
+        return None
+    if before and before.text.startswith("User command: "):
+        return []  # the person ran it
+    output = ToolOutput("", message.text)
+    written = [action for action in waiting if action.tool == TEXT_TOOL]
+    if written and re.match(r"Commands? not executed\. ", output.text):
+        return [(written[0], CommandEnd(outcome="denied"))]
+    end = tagged(output) or (json_fields(output) if written else None)
+    return [(written[0] if written else text_action(output.text), end)] if end else None
+
+
+CLIENT = Client(
     name="mini-swe-agent",
     settings=_settings,
     own_prompts=starts(
@@ -43,5 +90,9 @@ MINI_SWE_AGENT = Client(
         r"Commands? not executed\. The user rejected [^:]{0,60}: (.*)",
         r"(?:The user added a new task|Interrupted by user): (.*)",
     ),
-    formats=("tagged", "json_fields"),
+    formats=(tagged, json_fields),
+    closing_commands=("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",),
+    text_actions=_commands,
+    text_results=_results,
+    lends=("injected", "wrappers"),
 )

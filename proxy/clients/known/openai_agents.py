@@ -1,6 +1,9 @@
 """Programs built on the OpenAI Agents SDK, whose tools and prompts are their author's."""
 
 from proxy.clients.client import Client, starts
+from proxy.clients.exit_codes import json_fields
+from proxy.clients.known.codex import header
+from proxy.clients.known.mini_swe_agent import tagged
 from proxy.clients.settings import Connection, Setting, exports
 
 
@@ -16,11 +19,12 @@ def _settings(to: Connection) -> list[Setting]:
     ]
 
 
-OPENAI_AGENTS = Client(
+CLIENT = Client(
     name="openai-agents",
+    api="responses",
     settings=_settings,
     user_agents=("agents/",),
-    formats=("header", "tagged", "json_fields"),
+    formats=(header, tagged, json_fields),
     notices={
         "denied": starts("Tool execution was not approved"),
         "failed": starts("An error occurred while running the tool"),

@@ -1,7 +1,11 @@
 """opencode."""
 
+import re
+
 from proxy.clients.client import Client, starts
+from proxy.clients.exit_codes import CommandEnd, cut_short, last_line
 from proxy.clients.settings import Connection, Setting, json_file
+from proxy.protocols.turn import ToolOutput
 
 # opencode keeps exit codes from the model, and so from the proxy, unless a plugin adds them.
 _PLUGIN = """\
@@ -29,11 +33,24 @@ def _settings(to: Connection) -> list[Setting]:
     ]
 
 
-OPENCODE = Client(
+_SHELL_METADATA = re.compile(
+    r"<(?:shell|bash)_metadata>\n[^<]*(exceeding timeout|User aborted)[^<]*</\w+>[^\n]*\Z"
+)
+
+
+def _shell_metadata(output: ToolOutput) -> CommandEnd | None:
+    """A closing note on a command that it stopped."""
+    found = _SHELL_METADATA.search(output.text[-500:])
+    return CommandEnd(outcome=cut_short(found[1])) if found else None
+
+
+CLIENT = Client(
     name="opencode",
     settings=_settings,
     user_agents=("opencode",),
     own_headers=("x-opencode-session-id", "x-opencode-session"),
+    session_headers=("x-opencode-session-id", "x-opencode-session"),
+    parent_headers=("x-opencode-parent-session-id", "x-parent-session-id"),
     cache_key_is_session=True,
     kinds={
         "compaction": starts(
@@ -54,7 +71,8 @@ OPENCODE = Client(
     ),
     # `opencode run` puts quotes around an argument that has spaces.
     wrappers=starts(r'"([^"]*)"\Z'),
-    formats=("shell_metadata", "last_line"),
+    formats=(_shell_metadata, last_line),
+    lends=("kinds", "notices"),
     notices={
         "denied": starts(
             "The user (?:rejected permission|has specified a rule|dismissed this)",

@@ -1,6 +1,7 @@
 """The pi coding agent."""
 
 from proxy.clients.client import Client, starts
+from proxy.clients.exit_codes import last_line
 from proxy.clients.settings import Connection, Setting, json_file
 
 
@@ -21,12 +22,13 @@ def _settings(to: Connection) -> list[Setting]:
     ]
 
 
-PI = Client(
+CLIENT = Client(
     name="pi",
     settings=_settings,
     context_windows={"*": 128_000},
     user_agents=("pi/", "pi ("),
     own_prompts=starts(r"You are an? (?:expert )?coding assistant \w+ inside pi,"),
+    root_headers=("session_id",),
     cache_key_is_session=True,
     kinds={"compaction": starts("You are a context summarization assistant")},
     summary=starts("The conversation history before this point was compacted"),
@@ -35,7 +37,7 @@ PI = Client(
         r"Ran `[^\n]*`\n(?:```|\(no output\))",
         r"Attached image\(s\) from tool result",
     ),
-    formats=("last_line",),
+    formats=(last_line,),
     silent_success=True,
     notices={
         "denied": starts(

@@ -1,7 +1,11 @@
 """Qwen Code."""
 
+import re
+
 from proxy.clients.client import Client, starts
+from proxy.clients.exit_codes import CODE, EDGE, CommandEnd
 from proxy.clients.settings import Connection, Setting, exports, json_file
+from proxy.protocols.turn import ToolOutput
 
 
 def _settings(to: Connection) -> list[Setting]:
@@ -25,12 +29,23 @@ def _settings(to: Connection) -> list[Setting]:
     return [json_file("~/.qwen/settings.json", config), exports(QWEN_NETLIFT_KEY=to.api_key)]
 
 
-QWEN_CODE = Client(
+_TRAILER = re.compile(rf"\nExit Code: (?:{CODE}|\(none\))\nSignal: ")
+
+
+def _labelled_trailer(output: ToolOutput) -> CommandEnd | None:
+    """Labelled lines below the output."""
+    if not (codes := _TRAILER.findall(output.text[-EDGE:])):
+        return None
+    return CommandEnd(int(codes[-1])) if codes[-1] else CommandEnd(outcome="failed")
+
+
+CLIENT = Client(
     name="qwen-code",
     settings=_settings,
     context_windows={"*": 200_000},
     user_agents=("qwencode", "qwen-code"),
     own_prompts=starts("You are Qwen Code,"),
+    session_headers=("x-session-id",),
     kinds={
         "compaction": starts("You are the component that summarizes"),
         "side": starts(
@@ -61,7 +76,8 @@ QWEN_CODE = Client(
         "Content from @",
         r"(?=.*\n\nResume the prior task using the summary above)",
     ),
-    formats=("labelled_trailer",),
+    tags=("state_snapshot", "system_reminder"),
+    formats=(_labelled_trailer,),
     notices={
         "running": starts("Background shell started"),
         "timeout": starts("Command timed out after"),

@@ -1,20 +1,9 @@
-"""The formats of transcript. Each is a module with a NAME, `fits` for one record, and `read`."""
+"""The formats of transcript.
 
-from collections.abc import Iterator
-from typing import Any, Protocol
+Each is a module with a `NAME`, `fits(record)`, and `read(source)`, which yields conversations.
+"""
 
-from analysis.history.importing.conversation import Conversation
 from analysis.history.importing.formats import claude_code, codex, mini_swe_agent, openai, swe_agent
-from analysis.history.importing.formats.source import Source
-
-
-class Format(Protocol):
-    NAME: str
-
-    def fits(self, value: Any) -> bool: ...
-
-    def read(self, source: Source) -> Iterator[Conversation]: ...
-
 
 # The most general comes last.
-FORMATS: tuple[Format, ...] = (claude_code, codex, mini_swe_agent, swe_agent, openai)
+FORMATS = (claude_code, codex, mini_swe_agent, swe_agent, openai)

@@ -13,7 +13,7 @@ from analysis.history.importing.conversation import (
     not_typed,
     read_time,
 )
-from analysis.history.importing.formats.source import Source
+from analysis.history.importing.files import Source
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, as_text, text_parts
 

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.history.importing.conversation import Conversation, Position, read_time
-from analysis.history.importing.files import read_records
-from analysis.history.importing.formats.source import Source
+from analysis.history.importing.files import Source, read_records
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, as_text, error_text
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from analysis.history.importing.conversation import Conversation, not_typed, read_time
+from analysis.history.importing.files import Source
 from analysis.history.importing.formats.openai import chat_reply, named_by_content
-from analysis.history.importing.formats.source import Source
 from proxy.clients import CLIENTS
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, as_text, text_parts

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from analysis.history.importing.conversation import Conversation, digest, read_time
-from analysis.history.importing.formats.source import Source
+from analysis.history.importing.files import Source
 from proxy import clients
 from proxy.protocols import PROTOCOLS
 from proxy.protocols.turn import Json

@@ -1,0 +1,94 @@
+"""The rows of an import on their way into the log, and a tally of what it did."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any
+
+from sqlalchemy import select
+
+from proxy.config import Config
+from proxy.masking import Masker
+from proxy.recording.recorder import Recorder, content_hash
+from proxy.store import erasure
+from proxy.store.log import Log
+from proxy.store.records import Link, Turn
+from proxy.store.schema import TABLES
+
+# A running proxy waits for each of these transactions.
+_BATCH_BYTES = 2 << 20
+_KEYS_AT_ONCE = 500
+
+
+@dataclass
+class Tally:
+    files: Counter[str] = field(default_factory=Counter)  # by format
+    sessions: set[str] = field(default_factory=set)  # those that are new or grew
+    turns: int = 0
+    known_turns: int = 0  # the log had them already
+    forgotten: set[str] = field(default_factory=set)  # sessions that `netlift forget` erased
+    damaged: int = 0  # lines, and files that broke off
+    skipped_files: int = 0  # found in a folder, and not transcripts
+    refused_files: int = 0  # named by the user, and not usable
+
+
+class Batch:
+    """Its lookups see what is stored, and also what waits for the next commit."""
+
+    def __init__(self, log: Log, config: Config, masker: Masker) -> None:
+        self.recorder = Recorder(log, masker, config.tools.exit_code_patterns, self._hash_once)
+        self.tally = Tally()
+        self._links: dict[bytes, Link] = {}
+        self._sessions_of_turns: dict[int, str] = {}
+        self._hashed: dict[int, tuple[object, bytes]] = {}
+        self._hashed_for: str | None = None
+        marks = TABLES["erasures"].c
+        with log.transaction() as connection:
+            forgotten = select(marks.key).where(marks.forgotten_at.is_not(None))
+            self._forgotten = set(connection.scalars(forgotten))
+
+    def was_forgotten(self, session_id: str) -> bool:
+        return erasure.mark_key(session_id) in self._forgotten
+
+    def links(self, keys: list[bytes]) -> dict[bytes, Link]:
+        stored = {row[0]: Link(*row) for row in self._rows("links", keys)}
+        return stored | {key: self._links[key] for key in keys if key in self._links}
+
+    def sessions_of(self, turn_ids: list[int]) -> dict[int, str]:
+        waiting = self._sessions_of_turns
+        stored = {row[0]: row[1] for row in self._rows("turns", turn_ids)}
+        return stored | {key: waiting[key] for key in turn_ids if key in waiting}
+
+    def add_link(self, link: Link) -> None:
+        self.recorder.insert("links", *link)
+        self._links[link.key] = link
+
+    def count(self, turn: Turn) -> None:
+        """To be told of each turn that is given to the recorder."""
+        self._sessions_of_turns[turn.id] = turn.session_id
+        self.tally.sessions.add(turn.session_id)
+        self.tally.turns += 1
+
+    def commit(self, *, if_full: bool = False) -> None:
+        if not if_full or self.recorder.pending_bytes > _BATCH_BYTES:
+            self.recorder.commit()
+            self._links.clear()
+            self._sessions_of_turns.clear()
+
+    def _rows(self, table: str, keys: Iterable[Any]) -> Iterable[Any]:
+        columns = list(TABLES[table].c)[:3]
+        remaining = iter(keys)
+        while some := list(islice(remaining, _KEYS_AT_ONCE)):
+            with self.recorder.log.transaction() as connection:
+                rows = connection.execute(select(*columns).where(columns[0].in_(some))).all()
+            yield from rows
+
+    def _hash_once(self, user: str | None, parts: list[Any]) -> list[bytes]:
+        """The turns of a conversation share their message objects."""
+        known = self._hashed if user == self._hashed_for else {}
+        self._hashed_for = user
+        self._hashed = {
+            id(part): known.get(id(part)) or (part, content_hash(user, part)) for part in parts
+        }
+        return [self._hashed[id(part)][1] for part in parts]
