@@ -11,8 +11,8 @@ from functools import partial
 import click
 import numpy as np
 
-from analysis.monitor.failures import Request, check_failures
-from analysis.monitor.findings import History
+from analysis.monitor.failures import RequestResult, check_failures
+from analysis.monitor.findings import MonitorHistory
 from analysis.monitor.guardrails import decide, pause_alerts
 from analysis.monitor.rounds import check_outcomes
 from analysis.monitor.traffic import LOOK_BACK
@@ -44,7 +44,7 @@ class Run:
 
     @property
     def history(self):
-        return History(self.epochs, self.alerted_at)
+        return MonitorHistory(self.epochs, self.alerted_at)
 
     def draw(self, rng, count):
         shares = list(self.epochs[-1].arms.probabilities.values())
@@ -130,7 +130,7 @@ def serve_through(seed, error_rates, *, sessions, healthy=100, look_every=1):
         now = START + number * DAY / DAILY
         for failed in rng.random(rng.geometric(0.2)) < rate:
             requests.insert(
-                0, Request(now, f"s{number}", f"arm{arm}", "timeout" if failed else None)
+                0, RequestResult(now, f"s{number}", f"arm{arm}", "timeout" if failed else None)
             )
         while requests[-1].ended_at < now - LOOK_BACK:
             requests.pop()

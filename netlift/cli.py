@@ -1,9 +1,8 @@
-"""The `netlift` command. Each subcommand is a module in `netlift.commands`."""
+"""The `netlift` command. The subcommands are in `netlift.commands`."""
 
 import ast
-import importlib
-import keyword
 from difflib import get_close_matches
+from importlib import import_module
 from importlib.resources import files
 from typing import Any
 
@@ -14,7 +13,7 @@ from proxy.errors import NetliftError
 SECTIONS = {
     "Start": ("demo", "init", "check", "connect", "serve"),
     "Read the results": ("report", "dashboard", "sessions", "outcomes", "plan"),
-    "Steer an experiment": ("monitor", "pause", "resume", "promote"),
+    "Control an experiment": ("monitor", "pause", "resume", "promote"),
     "Check the classifier": ("classify", "audit"),
     "Before and after an experiment": ("import", "export", "evalset", "replay"),
     "Look after the log": ("keys", "forget", "prune", "move"),
@@ -36,8 +35,8 @@ class _Commands(click.Group):
             if not ctx.resilient_parsing and (near := get_close_matches(cmd_name, names, n=1)):
                 ctx.fail(f"No such command {cmd_name!r}. Did you mean {near[0]!r}?")
             return None
-        module = importlib.import_module(f"netlift.commands.{_module_name(cmd_name)}")
-        command: click.Command = module.command
+        module, function = _location(cmd_name)
+        command: click.Command = getattr(import_module(f"netlift.commands.{module}"), function)
         command.name = cmd_name
         return command
 
@@ -58,15 +57,19 @@ class _Commands(click.Group):
             raise _Refusal(str(error)) from None
 
 
-def _module_name(command: str) -> str:
-    return f"{command}_" if keyword.iskeyword(command) else command
+def _location(command: str) -> tuple[str, str]:
+    """Its module and its function."""
+    if command in ("pause", "resume", "promote"):
+        return "controls", command
+    return "import_" if command == "import" else command, "command"
 
 
 def _summary(command: str) -> str:
     """The first sentence of its help, read from the source: importing them all takes seconds."""
-    source = files("netlift.commands").joinpath(f"{_module_name(command)}.py").read_bytes()
+    module, function = _location(command)
+    source = files("netlift.commands").joinpath(f"{module}.py").read_bytes()
     functions = {n.name: n for n in ast.parse(source).body if isinstance(n, ast.FunctionDef)}
-    described = click.Command(command, help=ast.get_docstring(functions["command"]))
+    described = click.Command(command, help=ast.get_docstring(functions[function]))
     return described.get_short_help_str(limit=100)
 
 

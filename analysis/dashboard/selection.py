@@ -4,17 +4,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
+from analysis.metrics.table import category_of
 from analysis.render import wording
 from analysis.render.grid import Cell, Grid, cells
-from analysis.report.metrics import METRICS
 from analysis.report.study import Study
-from analysis.report.table import category_of
 from analysis.trial import HumanSignals, SessionOutcome
 from proxy.errors import NetliftError
 
 PAGE_SIZE = 50
 
-_METRICS = {metric.key: metric for metric in METRICS}
 _SILENCE = HumanSignals()
 _TRAITS: dict[str, Callable[[SessionOutcome, HumanSignals], object]] = {
     "no_commands": lambda s, _: s.turns and not s.commands,
@@ -56,7 +54,8 @@ def _monday(session: SessionOutcome) -> str:
 
 def select(study: Study, query: Mapping[str, str]) -> Selection:
     """Lowest first on a metric or a posted value, and otherwise newest first."""
-    for key, known in (("metric", _METRICS), ("trait", _TRAITS)):
+    metrics = {metric.key: metric for metric in study.metrics}
+    for key, known in (("metric", metrics), ("trait", _TRAITS)):
         if key in query and query[key] not in known:
             raise NetliftError(f"there is no {key} {query[key]!r}; use {', '.join(known)}")
     tests = [(test, query[key]) for key, test in _TESTS.items() if key in query]
@@ -77,7 +76,7 @@ def select(study: Study, query: Mapping[str, str]) -> Selection:
     rows = [_row(session, values.get(session.session_id)) for session in shown]
     header = cells("Began", "Arm", "Category", "What happened", heading, "Turns", "Cost")
     conditions = [
-        f"{key}: {_METRICS[value].label if key == 'metric' else value}"
+        f"{key}: {metrics[value].label if key == 'metric' else value}"
         for key in ("category", *PARAMETERS)
         if (value := query.get(key))
     ]
@@ -98,7 +97,7 @@ def _values(study: Study, query: Mapping[str, str]) -> tuple[str, dict[str, tupl
     if name := query.get("feedback"):
         posted = {s.session_id: s.feedback[name] for s in sessions if name in s.feedback}
         return name, {key: (value, f"{value:g}") for key, value in posted.items()}
-    metric = _METRICS[query.get("metric", "composite")]
+    metric = next(m for m in study.metrics if m.key == query.get("metric", "composite"))
     outcome = study.outcomes[metric.key]
     return metric.label, {
         session.session_id: (

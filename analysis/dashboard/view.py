@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from functools import cached_property
 from urllib.parse import urlencode
 
+from analysis.metrics.table import category_of
 from analysis.report.build import SIMULATED_MODEL
 from analysis.report.study import Scope
-from analysis.report.table import category_of
 from analysis.signals import load_trial
 from analysis.trial import Trial
 from analysis.window import read_window

@@ -11,12 +11,13 @@ from msgspec import Struct
 
 from analysis.history.importing.storing import IMPORTED, UNDATED
 from analysis.inference import MIN_SESSIONS
-from analysis.report import metrics
-from analysis.report.table import Table
+from analysis.metrics.composite import measure, usable_weights
+from analysis.metrics.definitions import composite_weights
+from analysis.metrics.table import Table
+from analysis.report.study import describe_metrics
 from analysis.signals import load_unenrolled
 from analysis.trial import SessionOutcome
 from proxy.config import Config, Experiment
-from proxy.config.decision import CompositeWeights
 from proxy.store.log import Log
 
 _DAY = 86400
@@ -45,20 +46,12 @@ def read_profile(config: Config, experiment: Experiment | None = None) -> Profil
     if not sessions:
         return None
     table = Table(sessions)
-    people = metrics.People([session.human for session in sessions])
-    outcomes = metrics.tool_outcomes(table) | people.outcomes()
-    given = (experiment.composite if experiment else CompositeWeights()).model_dump()
-    usable = [k for k in metrics.SIGNALS if people.read.any() or k not in metrics.HUMAN_SIGNALS]
-    total = sum(given[key] for key in usable) or 1
-    one_arm = np.zeros(len(sessions), dtype=np.intp)
-    parts = {
-        key: metrics.composite_part(outcomes[key], one_arm, table["ended_on_failure"])
-        for key in usable
-    }
-    weights = {key: given[key] / total for key in usable}
-    composite = outcomes["composite"] = metrics.composite(parts, weights, len(sessions))
+    given = composite_weights(experiment.composite if experiment else {})
+    weights = usable_weights(given, people=bool(table.people.read.any()))
+    outcomes = measure(table, np.zeros(len(sessions), dtype=np.intp), weights)
+    composite = outcomes["composite"]
     rates = {}
-    for metric in metrics.METRICS:
+    for metric in describe_metrics(weights):
         good, count = outcomes[metric.key].values.sum(), outcomes[metric.key].counts.sum()
         rates[metric.key] = Rate(round(float(100 * good / count), 1) if count else None, int(count))
     enough = len(sessions) > MIN_SESSIONS

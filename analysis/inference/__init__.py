@@ -9,7 +9,7 @@ Arms are numbered from 0, and figures are on the outcome's own scale.
 
 from analysis.inference.comparison import Comparison
 from analysis.inference.design import Bools, Design, Floats, Ints, Outcome
-from analysis.inference.effects import MIN_SESSIONS, Effect, contrast, level
+from analysis.inference.effects import MIN_SESSIONS, Effect, arm_mean, contrast
 from analysis.inference.intervals import ALPHA
 
 __all__ = [
@@ -22,6 +22,6 @@ __all__ = [
     "Floats",
     "Ints",
     "Outcome",
+    "arm_mean",
     "contrast",
-    "level",
 ]

@@ -32,7 +32,7 @@ def predict(
 
     `groups` are codes, such as the user's; `numbers` may hold NaN. A session is predicted from
     the other `folds`. Without them it is predicted from earlier sessions only, as is needed
-    where earlier outcomes have steered its probabilities.
+    where earlier outcomes have changed its probabilities.
     """
     columns = [*map(_indicators, groups), *map(_standardised, numbers)]
     entry = sparse.hstack(columns, format="csr")

@@ -8,7 +8,7 @@ the mean's.
 import numpy as np
 
 from analysis.inference.design import Correction, Design, Outcome
-from analysis.inference.effects import MIN_SESSIONS, UNSEEN_EVENTS, level
+from analysis.inference.effects import MIN_SESSIONS, UNSEEN_EVENTS, arm_mean
 
 
 def correction(design: Design, classified: Outcome, labelled: Outcome, reach: float) -> Correction:
@@ -16,11 +16,11 @@ def correction(design: Design, classified: Outcome, labelled: Outcome, reach: fl
     shifts = np.zeros(design.arms)
     variances = np.full(design.arms, reach**2 / 4)  # of an arm that no one audited
     for arm in range(design.arms):
-        truth, guess = level(design, labelled, arm), level(design, classified, arm)
+        truth, guess = arm_mean(design, labelled, arm), arm_mean(design, classified, arm)
         if truth and guess:
             gap = truth - guess
-            scores = gap.scores[: -design.arms]
+            influence = gap.influence[: -design.arms]
             audited = min(truth.own, guess.own)
             floor = UNSEEN_EVENTS / audited**2 if audited >= MIN_SESSIONS else 0.25 / audited
-            shifts[arm], variances[arm] = gap.value, max(scores @ scores, floor * reach**2)
+            shifts[arm], variances[arm] = gap.value, max(influence @ influence, floor * reach**2)
     return Correction(shifts, variances)

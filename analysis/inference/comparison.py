@@ -12,7 +12,7 @@ from analysis.inference.effects import NEGLIGIBLE, Effect, contrast
 from analysis.inference.intervals import ALPHA, fixed_width
 
 
-class Place(NamedTuple):
+class RankRange(NamedTuple):
     rank: int
     best: int
     worst: int
@@ -45,10 +45,10 @@ class Comparison:
         if against == self.anchor and arm != against:
             return self.effects.get(arm), False
         direct = contrast(self.design, self.outcome, arm, against)
-        if (direct and not direct.thin) or not {arm, against} <= self.effects.keys():
+        if (direct and not direct.too_few) or not {arm, against} <= self.effects.keys():
             return direct, False
         legs = [self.effects[arm], self.effects[against]]
-        if direct and any(leg.thin for leg in legs):
+        if direct and any(leg.too_few for leg in legs):
             return direct, False
         return legs[0] - legs[1], True
 
@@ -66,28 +66,28 @@ class Comparison:
         return replace(
             self.effects[self.anchor],
             value=sum(effect.value for effect in effects) / len(effects),
-            scores=np.mean([effect.scores for effect in effects], axis=0),
+            influence=np.mean([effect.influence for effect in effects], axis=0),
             flat=any(effect.flat for effect in effects),
             varies=any(effect.varies for effect in effects),
         )
 
-    def ranks(self, among: Iterable[int] | None = None) -> dict[int, Place]:
+    def ranks(self, among: Iterable[int] | None = None) -> dict[int, RankRange]:
         """Ranges that hold together, from Bonferroni intervals for every pair."""
         arms = [arm for arm in (self.effects if among is None else among) if arm in self.effects]
         if not arms:
             return {}
         effects = [self.effects[arm] for arm in arms]
         values = np.array([effect.value for effect in effects])
-        scores = np.array([effect.scores for effect in effects])
-        covariance = scores @ scores.T
+        influence = np.array([effect.influence for effect in effects])
+        covariance = influence @ influence.T
         own = covariance.diagonal()
         errors = np.sqrt(np.maximum(own[:, None] + own - 2 * covariance, 0))
         gaps = values[:, None] - values
-        solid = np.array([not effect.thin for effect in effects])
+        enough = np.array([not effect.too_few for effect in effects])
         width = fixed_width(ALPHA / max(1, len(arms) * (len(arms) - 1) // 2))
-        ahead = (gaps > width * errors) & (errors > NEGLIGIBLE) & solid & solid[:, None]
+        ahead = (gaps > width * errors) & (errors > NEGLIGIBLE) & enough & enough[:, None]
         return {
-            arm: Place(
+            arm: RankRange(
                 1 + int((gaps[:, i] > NEGLIGIBLE).sum()),
                 1 + int(ahead[:, i].sum()),
                 len(arms) - int(ahead[i].sum()),
@@ -99,5 +99,5 @@ class Comparison:
 def _zero(effects: Iterable[Effect]) -> Effect:
     """The anchor against itself."""
     widest = max(effects, key=lambda effect: effect.other)
-    scores = np.zeros_like(widest.scores)
-    return Effect(0.0, scores, widest.sessions, widest.other, widest.other, varies=False)
+    influence = np.zeros_like(widest.influence)
+    return Effect(0.0, influence, widest.sessions, widest.other, widest.other, varies=False)

@@ -70,6 +70,12 @@ class Outcome:
     bounded: bool = True  # between 0 and 1
     correction: Correction | None = None
 
+    @classmethod
+    def where_known(cls, values: Floats, *, bounded: bool) -> Self:
+        """An outcome that only some sessions have; NaN marks the others."""
+        known = np.isfinite(values)
+        return cls(np.where(known, values, 0), known.astype(float), bounded=bounded)
+
     @property
     def counts(self) -> Floats:
         return np.ones(len(self.values)) if self.denominators is None else self.denominators

@@ -28,9 +28,9 @@ Interval = tuple[float, float]
 @dataclass(frozen=True, eq=False)
 class Effect:
     value: float
-    # Each session's part in the error, then an entry an arm for doubt that no session shows.
+    # Each session's part in the error, then an entry an arm for variance that no session shows.
     # Sums of effects add these, which carries their covariance along.
-    scores: Floats
+    influence: Floats
     sessions: int  # in which the arms could be drawn
     own: int  # of the arm, with this outcome
     other: int  # of the arm that it is compared with
@@ -39,14 +39,14 @@ class Effect:
 
     @property
     def error(self) -> float:
-        return math.sqrt(self.scores @ self.scores)
+        return math.sqrt(self.influence @ self.influence)
 
     @property
-    def thin(self) -> bool:
+    def too_few(self) -> bool:
         return min(self.own, self.other) < MIN_SESSIONS
 
     @property
-    def blank(self) -> bool:
+    def no_variation(self) -> bool:
         """Nothing varies, within the arms or between them."""
         return not self.varies and (abs(self.value) < NEGLIGIBLE or self.error < NEGLIGIBLE)
 
@@ -56,11 +56,11 @@ class Effect:
 
     def fixed(self, alpha: float = ALPHA) -> Interval | None:
         """The interval for a single look, or None if the data cannot support one."""
-        return None if self.thin or self.blank else self._around(fixed_width(alpha))
+        return None if self.too_few or self.no_variation else self._around(fixed_width(alpha))
 
     def sequential(self, alpha: float, planned: int) -> Interval | None:
         """The interval that holds at every look, or None if the data cannot support one."""
-        if self.thin or self.blank:
+        if self.too_few or self.no_variation:
             return None
         return self._around(sequential_width(self.sessions, planned, alpha))
 
@@ -71,7 +71,7 @@ class Effect:
     def __sub__(self, base: "Effect") -> "Effect":
         return Effect(
             self.value - base.value,
-            self.scores - base.scores,
+            self.influence - base.influence,
             min(self.sessions, base.sessions),
             self.own,
             base.own,
@@ -80,7 +80,9 @@ class Effect:
         )
 
 
-def level(design: Design, outcome: Outcome, arm: int, beside: int | None = None) -> Effect | None:
+def arm_mean(
+    design: Design, outcome: Outcome, arm: int, beside: int | None = None
+) -> Effect | None:
     """The arm's mean or rate, had it served every session in which both arms could be drawn."""
     eligible, own, weights = design.sample(arm, arm if beside is None else beside)
     values = outcome.values[own]
@@ -93,25 +95,27 @@ def level(design: Design, outcome: Outcome, arm: int, beside: int | None = None)
     value = raw = float(weights @ values) / mean_count
     residuals = values - raw * counts
     flat = bool(np.abs(residuals).max() < NEGLIGIBLE)
-    scores = np.zeros(len(design.drawn) + design.arms)
+    influence = np.zeros(len(design.drawn) + design.arms)
     if outcome.predicted is not None:
         expected = float(outcome.predicted @ eligible) / sessions
         drew = float(weights @ outcome.predicted[own])
         value += (expected - drew) / mean_count
         residuals = residuals - (outcome.predicted[own] - drew)
-        scores[: -design.arms] = (outcome.predicted - expected) * eligible / (sessions * mean_count)
+        influence[: -design.arms] = (
+            (outcome.predicted - expected) * eligible / (sessions * mean_count)
+        )
     parts = weights * residuals * (math.sqrt(observed / max(observed - 1, 1)) / mean_count)
-    scores[own] += parts
-    doubt = 0.0
+    influence[own] += parts
+    unseen_variance = 0.0
     if outcome.bounded:
         event = float(weights @ weights) / mean_count
         floor = _least_variance(raw, event, counts.sum() / observed, observed, flat)
-        doubt = max(0.0, floor - float(parts @ parts))
+        unseen_variance = max(0.0, floor - float(parts @ parts))
     if outcome.correction is not None:
         value += float(outcome.correction.shifts[arm])
-        doubt += outcome.correction.variances[arm]
-    scores[len(design.drawn) + arm] = math.sqrt(doubt)
-    return Effect(value, scores, sessions, observed, observed, flat, not flat)
+        unseen_variance += outcome.correction.variances[arm]
+    influence[len(design.drawn) + arm] = math.sqrt(unseen_variance)
+    return Effect(value, influence, sessions, observed, observed, flat, not flat)
 
 
 def _least_variance(mean: float, event: float, size: float, observed: int, flat: bool) -> float:
@@ -127,7 +131,7 @@ def _least_variance(mean: float, event: float, size: float, observed: int, flat:
 
 def contrast(design: Design, outcome: Outcome, arm: int, against: int) -> Effect | None:
     """The effect over sessions in which both could be drawn; None if either has none there."""
-    first, second = level(design, outcome, arm, against), level(design, outcome, against, arm)
+    first, second = arm_mean(design, outcome, arm, against), arm_mean(design, outcome, against, arm)
     return first - second if first and second else None
 
 
@@ -136,7 +140,7 @@ def mixture(effects: Sequence[Effect], shares: Sequence[float]) -> Effect:
     return replace(
         min(effects, key=lambda effect: min(effect.own, effect.other)),
         value=sum(share * effect.value for effect, share in zip(effects, shares, strict=True)),
-        scores=np.concatenate([s * e.scores for e, s in zip(effects, shares, strict=True)]),
+        influence=np.concatenate([s * e.influence for e, s in zip(effects, shares, strict=True)]),
         sessions=sum(effect.sessions for effect in effects),
         flat=any(effect.flat for effect in effects),
         varies=any(effect.varies for effect in effects),

@@ -8,9 +8,9 @@ whose probabilities are logged, which is all that the report's intervals need.
 import numpy as np
 
 from analysis.inference import Floats
-from analysis.monitor.findings import Findings, History
+from analysis.monitor.findings import Findings, MonitorHistory
 from analysis.report.study import Study
-from analysis.report.verdict import Judge
+from analysis.report.verdict import Evidence
 
 DEFAULT_FLOOR = 0.2  # of an even share
 LEAST_MOVE = 0.02  # of some arm's probability, to be worth an epoch
@@ -18,7 +18,7 @@ LEAST_BATCH = 50  # sessions to an epoch
 DRAWS = 4000
 
 
-def adapt(study: Study, history: History) -> Findings:
+def adapt(study: Study, history: MonitorHistory) -> Findings:
     config, latest, live = study.config, history.latest, history.live
     if not config.adaptive or latest.overrides.promoted:
         return Findings(weights={})
@@ -40,17 +40,17 @@ def adapt(study: Study, history: History) -> Findings:
 
 def _chances_of_being_best(study: Study, arms: list[int]) -> Floats | None:
     """None until every arm has enough finished sessions to be judged."""
-    comparison, judge = study.composite, Judge(study, [])
+    comparison, evidence = study.composite, Evidence(study, [])
     effects = [comparison.effects[arm] for arm in arms if arm in comparison.effects]
-    if len(effects) < len(arms) or any(effect.thin for effect in effects):
+    if len(effects) < len(arms) or any(effect.too_few for effect in effects):
         return None
     values = []
     for arm, effect in zip(arms, effects, strict=True):
         leader, other = (arm, comparison.anchor) if effect.value > 0 else (comparison.anchor, arm)
         # A lead that comes from doing less earns no traffic.
-        hollow = leader != other and judge.does_less(leader, other, 0)
+        hollow = leader != other and evidence.does_less(leader, other, 0)
         values.append(0.0 if hollow else effect.value)
-    scores = np.array([effect.scores for effect in effects])
+    influence = np.array([effect.influence for effect in effects])
     # Seeded, so that two monitors agree.
-    draws = np.random.default_rng(0).multivariate_normal(values, scores @ scores.T, DRAWS)
+    draws = np.random.default_rng(0).multivariate_normal(values, influence @ influence.T, DRAWS)
     return np.bincount(draws.argmax(axis=1), minlength=len(arms)) / DRAWS

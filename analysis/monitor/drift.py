@@ -14,7 +14,7 @@ import numpy as np
 from analysis.inference import Bools, Floats
 from analysis.inference.adjustment import predict
 from analysis.monitor import evidence
-from analysis.monitor.findings import Alert, Findings, History
+from analysis.monitor.findings import Alert, Findings, MonitorHistory
 from analysis.report.study import Study
 
 FALSE_ALARMS = 0.02  # shared among the arms and the signals
@@ -53,7 +53,7 @@ def find_change(values: Floats, alpha: float) -> Change | None:
     return Change(excess[best] - threshold[best], int(before[best])) if excess[best] else None
 
 
-def check_drift(study: Study, history: History) -> Findings:
+def check_drift(study: Study, history: MonitorHistory) -> Findings:
     """After an alert the arm's past starts afresh, so that one change is one alert."""
     findings, table = Findings(), study.table
     if len(table.sessions) < LEAST_BEFORE + LEAST_AFTER:

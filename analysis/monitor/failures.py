@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from analysis.monitor import evidence
-from analysis.monitor.findings import Alert, Breach, Findings, History
+from analysis.monitor.findings import Alert, Breach, Findings, MonitorHistory
 
 ABOVE_LIMIT = math.log(1e5)  # high, since every window is tested in every round
 ABOVE_PEER = math.log(1e3)
@@ -18,7 +18,7 @@ STILL_FAILING_OVER = 10  # requests
 RECOVERED_OVER = 30  # requests
 
 
-class Request(NamedTuple):
+class RequestResult(NamedTuple):
     ended_at: float
     session_id: str
     arm: str  # the one that was asked, which under a fallback is not the one drawn
@@ -26,14 +26,16 @@ class Request(NamedTuple):
 
 
 class _Window(NamedTuple):
-    requests: Sequence[Request]
+    requests: Sequence[RequestResult]
     share: float
     sessions: float
 
 
-def check_failures(requests: Sequence[Request], history: History, limit: float) -> Findings:
+def check_failures(
+    requests: Sequence[RequestResult], history: MonitorHistory, limit: float
+) -> Findings:
     """`requests` are newest first."""
-    by_arm: dict[str, list[Request]] = {arm: [] for arm in history.live}
+    by_arm: dict[str, list[RequestResult]] = {arm: [] for arm in history.live}
     for request in requests:
         if request.arm in by_arm:
             by_arm[request.arm].append(request)
@@ -56,17 +58,17 @@ def check_failures(requests: Sequence[Request], history: History, limit: float) 
     return findings
 
 
-def _since(requests: Sequence[Request], moment: float) -> list[Request]:
+def _since(requests: Sequence[RequestResult], moment: float) -> list[RequestResult]:
     return [request for request in requests if request.ended_at >= moment]
 
 
-def _window(requests: Sequence[Request]) -> _Window:
+def _window(requests: Sequence[RequestResult]) -> _Window:
     sent = Counter(request.session_id for request in requests)
     votes = sum(1 / sent[request.session_id] for request in requests if request.failure)
     return _Window(requests, min(1.0, votes / max(len(sent), 1)), len(sent))
 
 
-def _failing_windows(requests: Sequence[Request], limit: float) -> Iterator[_Window]:
+def _failing_windows(requests: Sequence[RequestResult], limit: float) -> Iterator[_Window]:
     """Shortest first."""
     if _window(requests[:STILL_FAILING_OVER]).share <= limit:
         return
@@ -77,7 +79,7 @@ def _failing_windows(requests: Sequence[Request], limit: float) -> Iterator[_Win
             yield window
 
 
-def _lead(window: _Window, peers: Sequence[Sequence[Request]], limit: float) -> float:
+def _lead(window: _Window, peers: Sequence[Sequence[RequestResult]], limit: float) -> float:
     """The evidence that some other arm was well over the same time; 0 if none looks it."""
     others = (_window(_since(theirs, window.requests[-1].ended_at)) for theirs in peers)
     return max(
@@ -90,7 +92,7 @@ def _lead(window: _Window, peers: Sequence[Sequence[Request]], limit: float) -> 
     )
 
 
-def _has_recovered(requests: Sequence[Request], limit: float) -> bool:
+def _has_recovered(requests: Sequence[RequestResult], limit: float) -> bool:
     return len(requests) >= RECOVERED_OVER and _window(requests[:RECOVERED_OVER]).share <= limit / 2
 
 

@@ -41,7 +41,7 @@ class Findings:
 
 
 @dataclass(frozen=True)
-class History:
+class MonitorHistory:
     epochs: Sequence[Epoch]  # oldest first
     alerted_at: dict[str, float]  # by the alert's key
 

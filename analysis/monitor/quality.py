@@ -4,12 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from analysis.inference import ALPHA
-from analysis.monitor.findings import Alert, Breach, Findings, History
+from analysis.monitor.findings import Alert, Breach, Findings, MonitorHistory
 from analysis.report import build_report
 from analysis.report.study import Study
 
 
-def check_quality(study: Study, history: History) -> Findings:
+def check_quality(study: Study, history: MonitorHistory) -> Findings:
     """The control is never paused for this: choosing its successor is for a person."""
     findings, config = Findings(), study.config
     alpha = ALPHA / max(1, len(study.design.drawable) - 1)
@@ -29,7 +29,9 @@ def check_quality(study: Study, history: History) -> Findings:
                 f"{config.margin:g} points ({effect.value * 100:+.1f}, anytime-valid 95% interval "
                 f"{low:+.1f} to {high:+.1f}, over {effect.sessions:,} sessions)"
             )
-            findings.breaches.append(Breach(Alert("worse", arm, resumed_at, text), _doubt(study)))
+            findings.breaches.append(
+                Breach(Alert("worse", arm, resumed_at, text), _failed_check(study))
+            )
         elif low > config.margin and not history.times("ahead", arm):
             findings.alerts += _win(study, arm)
     return findings
@@ -40,7 +42,7 @@ def _since(study: Study, moment: float) -> Study:
     return Study(study.trial, study.config, scope)
 
 
-def _doubt(study: Study) -> str | None:
+def _failed_check(study: Study) -> str | None:
     report = build_report(study.trial, study.config, now=study.scope.now)
     failed = [check.label for check in report.health if check.status == "failed"]
     return f"the figure is in doubt, as a health check failed ({failed[0]})" if failed else None

@@ -10,7 +10,7 @@ from analysis.monitor.adaptive import adapt
 from analysis.monitor.controls import describe_epoch
 from analysis.monitor.drift import check_drift
 from analysis.monitor.failures import check_failures
-from analysis.monitor.findings import Findings, History
+from analysis.monitor.findings import Findings, MonitorHistory
 from analysis.monitor.guardrails import decide, pause_alerts
 from analysis.monitor.quality import check_quality
 from analysis.monitor.spending import Ledger, check_spending
@@ -25,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 @one_thread()
-def check_outcomes(study: Study, history: History) -> Findings:
+def check_outcomes(study: Study, history: MonitorHistory) -> Findings:
     return check_quality(study, history) + check_drift(study, history) + adapt(study, history)
 
 
@@ -37,7 +37,7 @@ class Rounds:
 
     def requests(self, config: Config, name: str) -> None:
         """The quick checks, which cannot wait for a follow-up: failures and spending."""
-        history = History(self.log.epochs(name), alerts.alerted_at(self.log, name))
+        history = MonitorHistory(self.log.epochs(name), alerts.alerted_at(self.log, name))
         if not history.epochs:
             return
         experiment, now = config.experiments[name], time.time()
@@ -59,12 +59,12 @@ class Rounds:
             if (name, code) not in self._noted:
                 self._noted.add((name, code))
                 logger.warning("%s", printable(f"Experiment {name}: {note}"))
-        history = History(study.trial.epochs, alerts.alerted_at(self.log, name))
+        history = MonitorHistory(study.trial.epochs, alerts.alerted_at(self.log, name))
         models = Findings(alerts=traffic.new_served_models(self.log, name))
         self._act(config, history, check_outcomes(study, history) + models)
         return study
 
-    def _act(self, config: Config, history: History, findings: Findings) -> None:
+    def _act(self, config: Config, history: MonitorHistory, findings: Findings) -> None:
         seen, name = history.latest, history.latest.experiment
         proposed, raised = decide(seen, findings, may_pause=config.experiments[name].guardrails)
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import select
 
-from analysis.monitor.failures import Request
+from analysis.monitor.failures import RequestResult
 from analysis.monitor.findings import Alert
 from proxy.store.log import Log
 from proxy.store.records import first_turn_id_at
@@ -15,7 +15,7 @@ SETTLED_AFTER = 30  # replies, from which a new model name is news
 _turns = TABLES["turns"].c
 
 
-def recent_requests(log: Log, experiment: str, now: float) -> list[Request]:
+def recent_requests(log: Log, experiment: str, now: float) -> list[RequestResult]:
     """The latest, newest first. One that the client gave up on says nothing either way."""
     query = (
         select(
@@ -33,7 +33,9 @@ def recent_requests(log: Log, experiment: str, now: float) -> list[Request]:
     )
     with log.transaction() as connection:
         requests = [
-            Request(start + (latency_ms or 0) / 1000, session_id, arm, _failure(ending, status))
+            RequestResult(
+                start + (latency_ms or 0) / 1000, session_id, arm, _failure(ending, status)
+            )
             for start, latency_ms, session_id, arm, ending, status in connection.execute(query)
         ]
     return sorted(requests, key=lambda request: -request.ended_at)

@@ -151,16 +151,16 @@ _Group = tuple[str, Metric | None, Mapping[str, str] | None, Mapping[str, Estima
 
 
 def _listing(title: str, heads: Sequence[str], groups: Iterable[_Group], *notes: str) -> Grid:
-    rows, absent, thin = [], [], False
+    rows, absent, too_few = [], [], False
     for label, metric, behind, estimates in groups:
         if not any(estimate.n for estimate in estimates.values()):
             absent += [(label, estimate) for estimate in estimates.values()]
             continue
         for index, (name, estimate) in enumerate(estimates.items()):
-            thin |= estimate.low is None
+            too_few |= estimate.low is None
             figures = _figures(estimate, metric, behind and {heads[1].lower(): name, **behind})
             rows.append([Cell("" if index else label), Cell(name), *figures])
-    gaps = ["n/a: too few sessions, or no variation, to support the figure."] * thin
+    gaps = ["n/a: too few sessions, or no variation, to support the figure."] * too_few
     return Grid(title, cells(*heads, *_FIGURES), rows, 2, [*notes, *gaps, *_reasons(absent)])
 
 

@@ -8,9 +8,8 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from analysis.inference import ALPHA, MIN_SESSIONS
+from analysis.inference import ALPHA, MIN_SESSIONS, Outcome
 from analysis.report.estimates import Estimator, difference, metric_estimates
-from analysis.report.metrics import optional
 from analysis.report.model import ArmReport, FactorReport, Generation, Level, Metric, Pair, Point
 from analysis.report.study import Study
 
@@ -111,7 +110,7 @@ def add_feedback(study: Study, estimator: Estimator, arms: Sequence[ArmReport]) 
         values = np.array([session.feedback.get(name, np.nan) for session in sessions], dtype=float)
         values[np.abs(values) > 1e100] = np.nan  # their squares would overflow
         bounded = not np.any((values < 0) | (values > 1))
-        outcome = optional(values, bounded=bounded)
+        outcome = Outcome.where_known(values, bounded=bounded)
         found = estimator.estimates(outcome, counted=True, absent="no value was posted")
         for arm, estimate in zip(arms, found, strict=True):
             arm.feedback[name] = estimate

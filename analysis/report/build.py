@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 
 import numpy as np
-from msgspec import structs
 
 from analysis.inference.threads import one_thread
+from analysis.metrics.table import category_of
 from analysis.report import breakdowns, describe
 from analysis.report.decision import decide, sensitivity
 from analysis.report.estimates import (
@@ -19,11 +19,9 @@ from analysis.report.estimates import (
     tidy,
 )
 from analysis.report.health import health
-from analysis.report.metrics import METRICS
 from analysis.report.model import ArmReport, Check, Decision, Method, Notice, Rank, Report, Verdict
 from analysis.report.study import Scope, Study
-from analysis.report.table import category_of
-from analysis.report.verdict import Judge
+from analysis.report.verdict import Evidence
 from analysis.trial import Trial
 from analysis.window import Moment, in_words, read_window
 from proxy.config import Experiment
@@ -55,12 +53,12 @@ def build_report(
     arms = _arms(study, estimator, mix)
     population = describe.population(study)
     checks = health(study, arms, population)
-    judge = Judge(study, checks)
-    for arm, found in judge.arms.items():
+    evidence = Evidence(study, checks)
+    for arm, found in evidence.arms.items():
         arms[arm].verdict = found
-    verdict, decision = judge.verdict(), decide(judge)
+    verdict, decision = evidence.verdict(), decide(evidence)
     _mention_minimum(verdict, decision)
-    pairs = breakdowns.pairs(study, judge.pair_alpha, estimator.planned)
+    pairs = breakdowns.pairs(study, evidence.pair_alpha, estimator.planned)
     return Report(
         experiment=trial.experiment,
         sessions=len(study.enrolled.sessions),
@@ -74,7 +72,7 @@ def build_report(
         verdict=verdict,
         warnings=_warnings(trial, checks, arms),
         arms=arms,
-        metrics=[structs.replace(m, weight=tidy(study.weights.get(m.key, 0))) for m in METRICS],
+        metrics=study.metrics,
         feedback_metrics=breakdowns.add_feedback(study, estimator, arms),
         decision=decision,
         sensitivity=sensitivity(study),

@@ -2,36 +2,35 @@
 
 from typing import Literal
 
-from analysis.inference import ALPHA, level
-from analysis.report.metrics import METRICS
+from analysis.inference import ALPHA, arm_mean
 from analysis.report.model import Decision, Dropout, Sensitivity, Weighting
 from analysis.report.study import Study
-from analysis.report.verdict import Judge
+from analysis.report.verdict import Evidence
 
 Layer = Literal["minimum", "composite", "cost", "latency"]
 
 
-def decide(judge: Judge) -> Decision:
+def decide(evidence: Evidence) -> Decision:
     """An arm drops out only on evidence, by the same intervals as the verdict."""
-    study = judge.study
+    study = evidence.study
     # A lead that is withheld does not show the control to be the better choice.
-    if judge.failed or study.descriptive or judge.verdict().status == "withheld":
+    if evidence.failed or study.descriptive or evidence.verdict().status == "withheld":
         return Decision(sentence="No choice is made without a verdict.")
-    if all(effect.thin for effect in study.composite.effects.values()):
+    if all(effect.too_few for effect in study.composite.effects.values()):
         return Decision(sentence="Too little data to choose an arm.")
-    if judge.waiting:
+    if evidence.waiting:
         return Decision(sentence=f"The choice is due after {study.config.end_date}.")
-    field = _Field(judge)
-    field.apply_minimums()
-    field.apply_composite()
-    return field.choose()
+    contenders = _Contenders(evidence)
+    contenders.apply_minimums()
+    contenders.apply_composite()
+    return contenders.choose()
 
 
-class _Field:
+class _Contenders:
     """The arms that are still in the running."""
 
-    def __init__(self, judge: Judge) -> None:
-        self.judge, self.study, self.names = judge, judge.study, judge.names
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence, self.study, self.names = evidence, evidence.study, evidence.names
         self.remaining = sorted(self.study.composite.effects)
         self.dropped: list[Dropout] = []
         self.unproven: dict[int, str] = {}  # arm -> a category whose minimum is still open
@@ -48,8 +47,8 @@ class _Field:
             rows = study.table.categories == category
             design, outcome = study.design.take(rows), study.composite.outcome.take(rows)
             for arm in list(self.remaining):
-                mean = level(design, outcome, arm)
-                interval = self.judge.interval(mean, alpha)
+                mean = arm_mean(design, outcome, arm)
+                interval = self.evidence.interval(mean, alpha)
                 if mean and interval and interval[1] * 100 < minimum:
                     reason = f"scores {mean.value * 100:.1f} in {category}, below {minimum:g}"
                     self._drop(arm, "minimum", reason)
@@ -57,7 +56,7 @@ class _Field:
                     self.unproven[arm] = category
 
     def apply_composite(self) -> None:
-        for arm, verdict in self.judge.arms.items():
+        for arm, verdict in self.evidence.arms.items():
             if verdict.status == "withheld":
                 self._drop(arm, "composite", "its lead comes from doing less")
         if not self.remaining:
@@ -65,9 +64,9 @@ class _Field:
         leader = self._leader
         for arm in [arm for arm in self.remaining if arm != leader]:
             gap = self.study.composite.between(arm, leader)
-            interval = self.judge.interval(gap, self.judge.pair_alpha)
+            interval = self.evidence.interval(gap, self.evidence.pair_alpha)
             behind = gap and interval and interval[1] < 0 and not self._close(arm, leader)
-            if gap and behind and not self.judge.does_less(leader, arm, 0):
+            if gap and behind and not self.evidence.does_less(leader, arm, 0):
                 reason = f"{-gap.value * 100:.1f} points behind {self.names[leader]}"
                 self._drop(arm, "composite", reason)
 
@@ -77,10 +76,10 @@ class _Field:
 
     def _close(self, arm: int, leader: int) -> bool:
         """Whether the arm is shown to be within the margin of the leader."""
-        judge = self.judge
-        interval = judge.interval(self.study.composite.between(arm, leader), judge.pair_alpha)
-        within = interval is not None and interval[0] > -judge.margin
-        return within and not judge.does_less(arm, leader, -judge.margin)
+        evidence = self.evidence
+        interval = evidence.interval(self.study.composite.between(arm, leader), evidence.pair_alpha)
+        within = interval is not None and interval[0] > -evidence.margin
+        return within and not evidence.does_less(arm, leader, -evidence.margin)
 
     def choose(self) -> Decision:
         if not self.remaining:
@@ -91,7 +90,7 @@ class _Field:
             return self._decision(None, f"No choice yet: {running} are still in the running.")
         alone = len(self.remaining) == 1
         why = "the evidence rules out every other arm" if alone else self._break_tie()
-        choice = self.judge.anchor if self.judge.anchor in self.remaining else self._leader
+        choice = self.evidence.anchor if self.evidence.anchor in self.remaining else self._leader
         name = self.names[choice]
         if category := self.unproven.get(choice):
             sentence = f"No choice yet: {name} is not yet shown to meet the minimum in {category}."
@@ -106,7 +105,7 @@ class _Field:
         for layer, column, fault, merit in layers:
             for arm in list(self.remaining):
                 rivals = (rival for rival in self.remaining if rival != arm)
-                better = next((r for r in rivals if self.judge.lower(column, r, arm)), None)
+                better = next((r for r in rivals if self.evidence.lower(column, r, arm)), None)
                 if better is not None:
                     self._drop(arm, layer, f"{fault} than {self.names[better]}")
             if len(self.remaining) == 1:
@@ -120,8 +119,8 @@ class _Field:
 
 def sensitivity(study: Study) -> Sensitivity | None:
     """The leader under equal weights, and with each signal doubled, halved or left out."""
-    arms = [arm for arm, effect in study.composite.effects.items() if not effect.thin]
-    if len(arms) < 2 or all(study.composite.effects[arm].blank for arm in arms):
+    arms = [arm for arm, effect in study.composite.effects.items() if not effect.too_few]
+    if len(arms) < 2 or all(study.composite.effects[arm].no_variation for arm in arms):
         return None
     effects = {}
     for key in study.weights:
@@ -136,7 +135,7 @@ def sensitivity(study: Study) -> Sensitivity | None:
         Weighting(
             name=name, leader=study.names[max(arms, key=lambda a: (score(a, weights), a == leader))]
         )
-        for name, weights in _other_weights(study.weights).items()
+        for name, weights in _other_weights(study).items()
     ]
     name = study.names[leader]
     upsets = [other for other in alternatives if other.leader != name]
@@ -151,8 +150,9 @@ def sensitivity(study: Study) -> Sensitivity | None:
     )
 
 
-def _other_weights(weights: dict[str, float]) -> dict[str, dict[str, float]]:
-    labels = {metric.key: metric.label.lower() for metric in METRICS}
+def _other_weights(study: Study) -> dict[str, dict[str, float]]:
+    weights = study.weights
+    labels = {metric.key: metric.label.lower() for metric in study.metrics}
     others = {"equal weights": dict.fromkeys(weights, 1.0)}
     for key, weight in weights.items():
         for change, factor in (("doubled", 2), ("halved", 0.5), ("left out", 0)):

@@ -14,13 +14,13 @@ from analysis.report.model import (
     Behaviour,
     CategoryProfile,
     Commands,
+    Corrections,
     Cost,
     Delivery,
     EpochSummary,
     Estimate,
     Latency,
     Population,
-    Steering,
 )
 from analysis.report.study import Study
 from analysis.report.verdict import LEAST_PRICED
@@ -42,7 +42,7 @@ def describe_arm(study: Study, arm: int, metrics: dict[str, Estimate]) -> ArmRep
         latency=_latency(study, rows),
         behaviour=_behaviour(study, rows),
         commands=_commands(study, rows, sessions),
-        steering=_steering(study, rows),
+        steering=_corrections(study, rows),
         delivery=_delivery(sessions),
         complaint_topics=_total(signals.complaint_topics for signals in people),
         signals_by_stage=_total(signals.signals_by_stage for signals in people),
@@ -143,11 +143,11 @@ def _commands(study: Study, rows: Bools, sessions: list[SessionOutcome]) -> Comm
     )
 
 
-def _steering(study: Study, rows: Bools) -> Steering:
+def _corrections(study: Study, rows: Bools) -> Corrections:
     def total(column: str) -> int:
         return int(study.people[column][rows].sum())
 
-    return Steering(
+    return Corrections(
         corrections=total("corrections"),
         landed=total("corrections_landed"),
         mean_rounds=_ratio(total("correction_rounds"), total("corrections")),

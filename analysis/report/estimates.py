@@ -9,7 +9,7 @@ from msgspec import structs
 from analysis.inference import ALPHA, MIN_SESSIONS, Comparison, Design, Effect, Outcome
 from analysis.inference.design import Rows
 from analysis.inference.effects import mixture
-from analysis.report.metrics import HUMAN_METRICS, METRICS
+from analysis.metrics.definitions import METRICS
 from analysis.report.model import Difference, Estimate, Rank
 from analysis.report.study import Study
 
@@ -44,10 +44,10 @@ def difference(
 
 
 def _caveat(effect: Effect) -> str | None:
-    if effect.thin:
+    if effect.too_few:
         fewest = min(effect.own, effect.other)
         return f"too few sessions for an interval: {fewest} in an arm, of {MIN_SESSIONS} needed"
-    if effect.blank:
+    if effect.no_variation:
         return "no variation, so no interval: each arm's sessions all had the same outcome"
     if effect.flat:
         return "no variation in an arm, so the interval is widened for what is not yet seen"
@@ -143,12 +143,13 @@ def _as_estimate(found: Difference) -> Estimate:
 def metric_estimates(
     study: Study, estimator: Estimator, outcomes: dict[str, Outcome] | None = None
 ) -> list[dict[str, Estimate]]:
-    """The twelve metrics for each arm, by the study's leading estimator unless given."""
+    """The metrics for each arm, by the study's leading estimator unless given."""
+    human = {metric.key for metric in METRICS if metric.human}
     by_arm: list[dict[str, Estimate]] = [{} for _ in range(estimator.design.arms)]
-    for metric in METRICS:
+    for metric in study.metrics:
         key, counted = metric.key, metric.conditional_on
         absent = f"no {counted} to count" if counted else "none of its signals was extracted"
-        if key in HUMAN_METRICS and not (counted and study.people.read.any()):
+        if key in human and not (counted and study.people.read.any()):
             absent = "messages were not read for human signals"
         outcome = outcomes[key] if outcomes else study.headline(key)
         found = estimator.estimates(outcome, counted=bool(counted), absent=absent)
@@ -160,7 +161,7 @@ def metric_estimates(
 def add_raw_and_adjusted(
     study: Study, estimator: Estimator, by_arm: Sequence[dict[str, Estimate]]
 ) -> None:
-    for metric in METRICS:
+    for metric in study.metrics:
         key = metric.key
         for field, outcome in (("raw", study.outcomes[key]), ("adjusted", study.adjusted(key))):
             if outcome is None:

@@ -102,7 +102,7 @@ class Commands(Struct, kw_only=True):
     mean_recovery_steps: float | None = None
 
 
-class Steering(Struct, kw_only=True):
+class Corrections(Struct, kw_only=True):
     corrections: int = 0
     landed: int = 0  # in one round
     mean_rounds: float | None = None
@@ -146,7 +146,7 @@ class ArmReport(Struct, kw_only=True):
     open_weight: bool = False
     state: Literal["active", "paused", "retired", "promoted"] = "active"
     probability: float = 0  # of being drawn now, 0 to 1
-    metrics: dict[str, Estimate]  # always all twelve
+    metrics: dict[str, Estimate]  # always all of them
     categories: dict[str, dict[str, Estimate]] = {}  # category -> metric
     feedback: dict[str, Estimate] = {}  # by the name posted to /v1/feedback
     contributions: dict[str, float | None] = {}  # signal -> its part of the composite's figure
@@ -160,7 +160,7 @@ class ArmReport(Struct, kw_only=True):
     latency: Latency
     behaviour: Behaviour
     commands: Commands
-    steering: Steering
+    steering: Corrections
     delivery: Delivery
     complaint_topics: dict[str, int] = {}  # commonest first
     signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
@@ -298,7 +298,7 @@ class Report(Struct, kw_only=True):
     verdict: Verdict
     warnings: list[Notice]  # failed checks first
     arms: list[ArmReport]  # in the config's order; sort by `metrics["composite"].rank` to rank
-    metrics: list[Metric]  # the twelve, in display order
+    metrics: list[Metric]  # in display order
     feedback_metrics: list[Metric] = []
     decision: Decision
     sensitivity: Sensitivity | None = None

@@ -4,9 +4,8 @@ from datetime import UTC, datetime
 from typing import Any
 
 from analysis.inference import Floats
-from analysis.report.metrics import METRICS
+from analysis.metrics.table import category_of
 from analysis.report.study import Study
-from analysis.report.table import category_of
 
 _AT_ENTRY = ("user", "client", "difficulty", "entry_chars")
 _AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "cost_usd", "latency_ms")
@@ -40,7 +39,7 @@ def session_columns(study: Study) -> dict[str, list[Any]]:
 
 def _outcomes(study: Study) -> dict[str, list[float | None]]:
     columns = {}
-    for metric in METRICS:
+    for metric in study.metrics:
         outcome = study.outcomes[metric.key]
         if metric.conditional_on:
             columns[f"{metric.key}:numerator"] = _known(outcome.values)

@@ -11,9 +11,10 @@ import numpy as np
 from analysis.inference import MIN_SESSIONS, Comparison, Design, Floats, Outcome
 from analysis.inference.adjustment import predict
 from analysis.inference.audit import correction
-from analysis.report import metrics
-from analysis.report.metrics import HUMAN_METRICS, HUMAN_SIGNALS, SIGNALS, People
-from analysis.report.table import Table, category_of
+from analysis.metrics.composite import measure, usable_weights
+from analysis.metrics.definitions import METRICS, composite_weights
+from analysis.metrics.table import Table, category_of
+from analysis.report.model import Metric
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Experiment
 
@@ -41,7 +42,7 @@ def closing_time(config: Experiment) -> datetime | None:
 
 
 class Study:
-    """`outcomes` holds the twelve metrics and, as "part:KEY", the composite's signals."""
+    """`outcomes` holds the metrics and, as "part:KEY", the composite's signals."""
 
     def __init__(self, trial: Trial, config: Experiment, scope: Scope) -> None:
         self.trial, self.config, self.scope = trial, config, scope
@@ -56,9 +57,10 @@ class Study:
         whole = len(recorded) == len(self.enrolled.sessions)
         self.table = self.enrolled if whole else Table(recorded)
         self.design = self.design_of(self.table)
-        self.people = People([session.human for session in recorded])
-        self.weights = self._weights()
-        self.uncorrected = self._outcomes(self.people)
+        self.people = self.table.people
+        self.weights = usable_weights(composite_weights(config.composite), people=self.reads_people)
+        self.uncorrected = measure(self.table, self.design.drawn, self.weights)
+        self.metrics = describe_metrics(self.weights)
         self.outcomes = self.corrected(self.design)
 
     def _began(self) -> list[SessionOutcome]:
@@ -90,22 +92,6 @@ class Study:
         unread = np.bincount(self.design.drawn, 1 - self.people.read)
         return bool(np.all(unread <= MOST_UNREAD * sizes))
 
-    def _weights(self) -> dict[str, float]:
-        given = self.config.composite.model_dump()
-        usable = {k: given[k] for k in SIGNALS if self.reads_people or k not in HUMAN_SIGNALS}
-        total = sum(usable.values()) or 1
-        return {key: weight / total for key, weight in usable.items()}
-
-    def _outcomes(self, people: People) -> dict[str, Outcome]:
-        outcomes = metrics.tool_outcomes(self.table) | people.outcomes()
-        ended = self.table["ended_on_failure"]
-        parts = {
-            key: metrics.composite_part(outcomes[key], self.design.drawn, ended)
-            for key in self.weights
-        }
-        outcomes["composite"] = metrics.composite(parts, self.weights, len(ended))
-        return outcomes | {f"part:{key}": part for key, part in parts.items()}
-
     @cached_property
     def audited(self) -> list[int]:
         return [row for row, s in enumerate(self.table.sessions) if s.audited and s.human]
@@ -120,9 +106,12 @@ class Study:
         if not self.audit_corrects:
             return self.uncorrected
         rows = np.array(self.audited)
-        labelled = self._outcomes(People([s.audited or s.human for s in self.table.sessions]))
-        human = {key: self.weights[key] for key in HUMAN_SIGNALS if key in self.weights}
-        reaches = dict.fromkeys([*HUMAN_METRICS, *(f"part:{key}" for key in human)], 1.0)
+        labelled = measure(
+            Table(self.table.sessions, audited=True), self.design.drawn, self.weights
+        )
+        keys = [metric.key for metric in METRICS if metric.human]
+        human = {key: self.weights[key] for key in keys if key in self.weights}
+        reaches = dict.fromkeys([*keys, *(f"part:{key}" for key in human)], 1.0)
         if any(human.values()):
             reaches["composite"] = max(human.values())
         outcomes, sample = dict(self.uncorrected), design.take(rows)
@@ -200,6 +189,21 @@ class Study:
     def live(self, arm: int) -> bool:
         epochs = self.trial.epochs
         return bool(epochs and epochs[-1].arms.probabilities.get(self.names[arm]))
+
+
+def describe_metrics(weights: dict[str, float]) -> list[Metric]:
+    """In display order, as the report lists them."""
+    about = "The weighted signals; 0 if the last request failed"
+    return [Metric(key="composite", label="Composite", description=about)] + [
+        Metric(
+            key=metric.key,
+            label=metric.label,
+            description=metric.description,
+            conditional_on=metric.counts,
+            weight=round(weights.get(metric.key, 0.0), 10),
+        )
+        for metric in METRICS
+    ]
 
 
 def _arm_names(trial: Trial, config: Experiment) -> Sequence[str]:

@@ -6,11 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from analysis.inference import ALPHA, MIN_SESSIONS, Effect, Outcome, contrast, level
+from analysis.inference import ALPHA, MIN_SESSIONS, Effect, Outcome, arm_mean, contrast
 from analysis.inference.effects import Interval
 from analysis.inference.intervals import sessions_needed
 from analysis.report.estimates import difference
-from analysis.report.metrics import optional
 from analysis.report.model import ArmVerdict, Check, Status, Verdict
 from analysis.report.study import Study, closing_time
 
@@ -18,7 +17,7 @@ LEAST_PRICED = 0.9  # of an arm's sessions, for its cost to count as known
 _PRECEDENCE: tuple[Status, ...] = ("better", "withheld", "worse", "no_worse", "undecided")
 
 
-class Judge:
+class Evidence:
     """Holds the rules of evidence: which interval decides, and what cannot count as a win."""
 
     def __init__(self, study: Study, health: Sequence[Check]) -> None:
@@ -43,9 +42,9 @@ class Judge:
 
     @cached_property
     def arms(self) -> dict[int, ArmVerdict]:
-        return {arm: self._judge(arm) for arm in range(len(self.names)) if arm != self.anchor}
+        return {arm: self._arm_verdict(arm) for arm in range(len(self.names)) if arm != self.anchor}
 
-    def _judge(self, arm: int) -> ArmVerdict:
+    def _arm_verdict(self, arm: int) -> ArmVerdict:
         study = self.study
         effect = study.composite.between(arm, self.anchor)
         status, sentence = self._finding(arm, effect)
@@ -68,7 +67,7 @@ class Judge:
             return "withheld", f"No verdict, as a health check failed: {self.failed[0].label}"
         if self.study.descriptive:
             return "descriptive", self._description()
-        if effect is None or effect.thin:
+        if effect is None or effect.too_few:
             return "too_little_data", (
                 f"Too little data to compare {name} with {control}: each needs {MIN_SESSIONS} "
                 f"sessions while both can be drawn{self._open_hint()}"
@@ -133,7 +132,7 @@ class Judge:
         kept = np.ones(len(design.drawn))
         found, beyond_chance = [], False
         for habit, flag in self._habits.items():
-            own, excess = level(design, flag, arm, against), contrast(design, flag, arm, against)
+            own, excess = arm_mean(design, flag, arm, against), contrast(design, flag, arm, against)
             if own and excess and excess.value > 0:
                 kept *= 1 - flag.values * (design.drawn == arm) * excess.value / own.value
                 found.append((excess.value, habit))
@@ -153,13 +152,13 @@ class Judge:
     def lower(self, column: str, arm: int, against: int) -> bool:
         """Whether the arm's cost or latency is credibly below the other's."""
         design = self.study.design
-        outcome = optional(self.study.table[column], bounded=False)
+        outcome = Outcome.where_known(self.study.table[column], bounded=False)
         for index in (arm, against):
             known = outcome.counts[design.drawn == index]
             if known.sum() < LEAST_PRICED * len(known):
                 return False
         effect = contrast(design, outcome, arm, against)
-        if effect and not effect.thin and not effect.varies:
+        if effect and not effect.too_few and not effect.varies:
             return effect.value < -1e-12
         interval = self.interval(effect, self.alpha)
         return interval is not None and interval[1] < 0
@@ -167,7 +166,11 @@ class Judge:
     def _more_sessions(self, arm: int, effect: Effect) -> int | None:
         """Until the interval clears 0 or the margin, if the estimate stays where it is."""
         study = self.study
-        if effect.blank or study.config.end_date or not study.live(arm) & study.live(self.anchor):
+        if (
+            effect.no_variation
+            or study.config.end_date
+            or not study.live(arm) & study.live(self.anchor)
+        ):
             return None
         gaps = abs(effect.value), effect.value + self.margin
         spread, planned = effect.error * effect.sessions**0.5, study.config.planned_sessions

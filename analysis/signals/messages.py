@@ -1,4 +1,4 @@
-"""Which of a session's messages can be feedback, and which reply each one reacts to."""
+"""Which of a session's messages can be reactions, and which reply each one reacts to."""
 
 from collections import Counter
 from collections.abc import Iterator

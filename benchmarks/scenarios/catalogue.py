@@ -12,7 +12,7 @@ from analysis.inference import ALPHA, Design, Outcome, contrast
 from analysis.inference.checks import FAILING_P, sample_ratio
 from analysis.report import breakdowns
 from analysis.report.study import HEADLINE_ADJUSTED_FROM
-from analysis.report.verdict import Judge
+from analysis.report.verdict import Evidence
 from analysis.trial import HumanSignals
 from benchmarks.scenarios.scoring import (
     CALIBRATED,
@@ -50,7 +50,7 @@ class Scenario(NamedTuple):
 def _ours(study, truth, arm=1):
     """The fixed interval's coverage, and whether the verdict calls the arm better or worse."""
     effect = study.composite.between(arm, 0)
-    status = Judge(study, []).arms[arm].status
+    status = Evidence(study, []).arms[arm].status
     declared = status == "better" or (truth == 0 and status == "worse")
     return scored(effect.value, effect.fixed(), truth, declared)
 
@@ -105,7 +105,7 @@ def twelve_arms(rng):
     world = World.of(rng, 3600).assign([1] * 12)
     values = world.successes([0] * 12)
     study = world.binary_study(values)
-    verdict = Judge(study, []).verdict()
+    verdict = Evidence(study, []).verdict()
     tied = all(place[1:] == (1, 12) for place in study.composite.ranks().values())
     others, x = range(1, 12), world.earlier_mean
     return {
@@ -179,7 +179,7 @@ def doing_less(rng, habit):
         "plain": plain(values, world.drawn, 0),
         "tea-tasting": cuped(values, world.earlier_mean, world.drawn, 0),
     }
-    return {"netlift": Run(declared=Judge(study, []).verdict().winner == "arm1")} | {
+    return {"netlift": Run(declared=Evidence(study, []).verdict().winner == "arm1")} | {
         method: Run(declared=run.declared and run.error > 0) for method, run in rivals.items()
     }
 

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import click
 
+from analysis.metrics.definitions import check_weights
 from analysis.text import printable
 from netlift.check import check
 from netlift.options import config_option
@@ -21,7 +22,9 @@ _COLOURS = {"ok": "green", "warning": "yellow", "broken": "red"}
 @config_option
 def command(client: str | None, config_path: Path) -> None:
     """Check the config, and send each arm a tiny request. Exits 1 if anything is broken."""
-    findings = asyncio.run(check(load_config(config_path), client))
+    config = load_config(config_path)
+    check_weights(config)
+    findings = asyncio.run(check(config, client))
     for subject, (level, text) in findings:
         line = printable(f"{subject}: {text}")
         click.echo(f"{click.style(f'{level:8}', fg=_COLOURS[level])}{line}")

@@ -8,7 +8,7 @@ from analysis.history.importing.importer import Importer
 from analysis.history.profile import Profile, read_profile
 from analysis.inference import MIN_SESSIONS
 from analysis.render.wording import counted
-from analysis.report.metrics import METRICS
+from analysis.report.study import describe_metrics
 from analysis.text import printable
 from netlift.options import config_option, table_or_json_option
 from proxy.config import load_config
@@ -79,7 +79,7 @@ def _describe(profile: Profile) -> str:
     for name, count in profile.tasks.items():
         lines.append(f"  {printable(name):<22}{count / profile.sessions:>7.1%}  {count:,}")
     lines.append("\nSignals (higher is better)")
-    for metric in METRICS:
+    for metric in describe_metrics({}):
         if (rate := profile.rates[metric.key]).percent is not None:
             among = metric.conditional_on or "sessions"
             lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {among}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from analysis.metrics.definitions import check_weights
 from netlift.children import child_option, kept_alive
 from netlift.options import config_option
 from proxy.config import load_config
@@ -27,6 +28,7 @@ def command(config_path: Path, workers: int, monitor: bool) -> None:
     logging.basicConfig(level=logging.INFO, format=LOG_FORMAT)
     logging.getLogger("alembic").setLevel(logging.WARNING)
     config = load_config(config_path)
+    check_weights(config)
     listener = run.prepare(config)
 
     def announce() -> None:

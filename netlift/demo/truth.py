@@ -8,8 +8,8 @@ from statistics import fmean
 
 from msgspec import structs
 
+from analysis.metrics.definitions import METRICS
 from analysis.report import Report
-from analysis.report.metrics import HUMAN_SIGNALS
 from analysis.report.model import Notice
 from netlift.demo.dice import Dice, every_branch
 from netlift.demo.models import MODELS, Model
@@ -84,7 +84,8 @@ def beside_truth(report: Report, planted: Mapping[str, float]) -> str:
         f"The report {'found' if same else 'did not find'} the planted order. "
         "A 95% interval misses about one time in twenty."
     )
-    if not any(metric.weight for metric in report.metrics if metric.key in HUMAN_SIGNALS):
+    human = {metric.key for metric in METRICS if metric.human}
+    if not any(metric.weight for metric in report.metrics if metric.key in human):
         lines.append(
             "The text encoder could not be had, so what the users typed was not read: both "
             "columns cover tools and requests only."

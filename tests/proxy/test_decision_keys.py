@@ -2,6 +2,7 @@ from datetime import date
 
 import pytest
 
+from analysis.metrics.definitions import check_weights
 from proxy.config import load_config
 from proxy.errors import NetliftError
 
@@ -18,7 +19,9 @@ arms.v1 = { upstream = "local", model = "one" }
 def load(tmp_path):
     def with_line(line):
         (tmp_path / "netlift.toml").write_text(CONFIG + line)
-        return load_config(tmp_path / "netlift.toml").experiments["coder"]
+        config = load_config(tmp_path / "netlift.toml")
+        check_weights(config)
+        return config.experiments["coder"]
 
     return with_line
 

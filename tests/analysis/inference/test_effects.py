@@ -4,7 +4,7 @@ import statsmodels.api as sm
 from causaldata import nsw_mixtape, thornton_hiv
 from statsmodels.stats.proportion import proportion_confint
 
-from analysis.inference import Design, Outcome, contrast, level
+from analysis.inference import Design, Outcome, arm_mean, contrast
 from analysis.inference.intervals import fixed_width, sequential_width
 
 
@@ -68,7 +68,7 @@ def test_a_rate_agrees_with_a_regression_on_commands_clustered_by_session():
 
 
 def test_no_events_is_as_wide_as_wilsons_interval():
-    found = level(constant([0] * 200), Outcome(np.zeros(200)), 0)
+    found = arm_mean(constant([0] * 200), Outcome(np.zeros(200)), 0)
     wilson = proportion_confint(0, 200, method="wilson")[1]
     assert fixed_width() * found.error == pytest.approx(wilson, rel=0.02)
 

@@ -8,7 +8,7 @@ from typing import get_args
 import pytest
 
 from analysis.judge import JudgeUnavailable, LlmJudge
-from analysis.judge.feedback import Blindfold, MessageLabels
+from analysis.judge.labelling import Blindfold, MessageLabels
 from analysis.language.reading import TOPICS, Utterance
 from proxy.config import Experiment, Upstream
 from proxy.config.judge import JudgeSettings

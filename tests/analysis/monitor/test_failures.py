@@ -1,7 +1,7 @@
 import pytest
 
-from analysis.monitor.failures import Request, check_failures
-from analysis.monitor.findings import Alert, Breach, Findings, History
+from analysis.monitor.failures import RequestResult, check_failures
+from analysis.monitor.findings import Alert, Breach, Findings, MonitorHistory
 from analysis.monitor.guardrails import decide, pause_alerts
 from tests.support.trials import epoch
 
@@ -14,20 +14,20 @@ def traffic(*stages):
     for rounds, arms in stages:
         for arm in arms * rounds:
             failure = "status 503" if arm.islower() else None
-            requests.append(Request(len(requests), f"s{len(requests)}", arm.lower(), failure))
+            requests.append(RequestResult(len(requests), f"s{len(requests)}", arm.lower(), failure))
     return requests[::-1]
 
 
-def judge(requests, epochs=None, alerts=(), may_pause=True):
+def evidence(requests, epochs=None, alerts=(), may_pause=True):
     epochs = epochs or [epoch(1, EVEN)]
-    history = History(epochs, {alert.key("coder"): moment for alert, moment in alerts})
+    history = MonitorHistory(epochs, {alert.key("coder"): moment for alert, moment in alerts})
     found = check_failures(requests, history, 0.1)
     following, raised = decide(epochs[-1], found, may_pause=may_pause)
     return following, raised
 
 
 def test_an_arm_that_goes_down_is_paused_with_the_reason():
-    following, raised = judge(traffic((500, "AB"), (8, "Ab")))
+    following, raised = evidence(traffic((500, "AB"), (8, "Ab")))
     assert following.arms.probabilities == {"a": 1, "b": 0}
     assert following.reason == (
         "guardrail failing: 8 of the last 8 requests to arm b failed (mostly status 503)"
@@ -37,23 +37,23 @@ def test_an_arm_that_goes_down_is_paused_with_the_reason():
 
 
 def test_the_control_is_paused_like_any_other():
-    following, _ = judge(traffic((8, "aB")))
+    following, _ = evidence(traffic((8, "aB")))
     assert following.arms.probabilities == {"a": 0, "b": 1}
 
 
 def test_a_steady_third_of_failures_is_enough():
-    following, _ = judge(traffic((40, "AbABAB")))
+    following, _ = evidence(traffic((40, "AbABAB")))
     assert list(following.overrides.paused) == ["b"]
 
 
 def test_one_session_that_retries_for_ever_stops_nothing():
-    retries = [Request(1000 + n, "stuck", "b", "status 400") for n in range(500)]
-    following, raised = judge(retries[::-1] + traffic((50, "AB")))
+    retries = [RequestResult(1000 + n, "stuck", "b", "status 400") for n in range(500)]
+    following, raised = evidence(retries[::-1] + traffic((50, "AB")))
     assert (following.number, raised) == (1, [])
 
 
 def test_an_outage_that_is_over_stops_nothing():
-    following, raised = judge(traffic((50, "Ab"), (10, "AB")))
+    following, raised = evidence(traffic((50, "Ab"), (10, "AB")))
     assert (following.number, raised) == (1, [])
 
 
@@ -66,14 +66,14 @@ def test_an_outage_that_is_over_stops_nothing():
     ],
 )
 def test_an_outage_that_may_be_shared_alerts_and_pauses_nothing(stages):
-    following, raised = judge(traffic(*stages))
+    following, raised = evidence(traffic(*stages))
     assert following.number == 1
     assert "not paused: no other arm is known to be doing better" in raised[-1].text
 
 
 def test_an_outage_is_one_event_until_it_ends_and_the_next_is_another():
     def kinds(requests, *alerts):
-        return [(a.kind, a.occasion) for a in judge(requests, alerts=alerts)[1] if a.arm == "a"]
+        return [(a.kind, a.occasion) for a in evidence(requests, alerts=alerts)[1] if a.arm == "a"]
 
     began, ended = (Alert("failing", "a", 0, ""), 20), (Alert("recovered", "a", 0, ""), 160)
     assert kinds(traffic((40, "ab")), began) == [("failing", 0)]
@@ -84,12 +84,12 @@ def test_an_outage_is_one_event_until_it_ends_and_the_next_is_another():
 
 def test_after_a_resume_only_newer_failures_count():
     epochs = [epoch(1, EVEN), epoch(2, EVEN, paused={"b": "x"}), epoch(3, EVEN, started_at=40)]
-    assert judge(traffic((20, "Ab"), (1, "Ab")), epochs)[0].number == 3
-    assert judge(traffic((20, "Ab"), (8, "Ab")), epochs)[0].number == 4
+    assert evidence(traffic((20, "Ab"), (1, "Ab")), epochs)[0].number == 3
+    assert evidence(traffic((20, "Ab"), (8, "Ab")), epochs)[0].number == 4
 
 
 def test_with_guardrails_off_it_only_alerts():
-    following, (alert,) = judge(traffic((20, "Ab")), may_pause=False)
+    following, (alert,) = evidence(traffic((20, "Ab")), may_pause=False)
     assert following.number == 1
     assert alert.text.endswith("not paused: guardrails are off")
 

@@ -5,7 +5,7 @@ import pytest
 from analysis.monitor import controls
 from analysis.monitor.adaptive import adapt
 from analysis.monitor.drift import check_drift
-from analysis.monitor.findings import History
+from analysis.monitor.findings import MonitorHistory
 from analysis.monitor.guardrails import decide
 from analysis.monitor.quality import check_quality
 from analysis.report.study import Scope, Study
@@ -14,7 +14,7 @@ from tests.support.trials import NOW, simulate
 
 
 def look(check, trial, config, alerted_at=None):
-    return check(Study(trial, config, Scope(NOW)), History(trial.epochs, alerted_at or {}))
+    return check(Study(trial, config, Scope(NOW)), MonitorHistory(trial.epochs, alerted_at or {}))
 
 
 def act(check, trial, config):

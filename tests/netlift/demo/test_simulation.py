@@ -9,15 +9,15 @@ from pathlib import Path
 
 import pytest
 
+from analysis.metrics.definitions import composite_weights
 from netlift.demo import phrases, truth
 from netlift.demo.dice import Dice, every_branch
 from netlift.demo.models import MODELS
 from netlift.demo.run import SESSIONS
 from netlift.demo.users import TEMPERAMENTS, Visit
-from proxy.config.decision import CompositeWeights
 
 CORPUS = Path(__file__).parents[3] / "training" / "corpus"
-EVERY_SIGNAL = CompositeWeights().model_dump()
+EVERY_SIGNAL = composite_weights({})
 NO_HUMAN_SIGNALS = dict.fromkeys(EVERY_SIGNAL, 0) | {"clean_tools": 2 / 3, "request_success": 1 / 3}
 VISITS = [
     Visit("someone", temperament, category)

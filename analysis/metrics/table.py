@@ -8,7 +8,7 @@ import numpy as np
 
 from analysis.inference import Design, Floats, Ints
 from analysis.inference.adjustment import FOLDS
-from analysis.trial import SessionOutcome
+from analysis.trial import HumanSignals, SessionOutcome
 
 UNCATEGORISED = "uncategorised"
 PERIODS = 12
@@ -27,10 +27,25 @@ class Columns:
         return self._read[name]
 
 
+class People(Columns):
+    """Human signals as columns. `read` is 0 for a session whose messages were not read."""
+
+    def __init__(self, signals: Sequence[HumanSignals | None]) -> None:
+        silence = HumanSignals()
+        super().__init__([entry or silence for entry in signals])
+        self.read = np.array([entry is not None for entry in signals], dtype=float)
+
+    @property
+    def confirmed(self) -> Floats:
+        return self["confirmed_explicitly"] + self["confirmed_implicitly"] / 2
+
+
 class Table(Columns):
-    def __init__(self, sessions: Sequence[SessionOutcome]) -> None:
+    def __init__(self, sessions: Sequence[SessionOutcome], *, audited: bool = False) -> None:
+        """`audited` puts an auditor's labels, where there are any, in the classifier's place."""
         super().__init__(sessions)
         self.sessions = sessions
+        self.people = People([(audited and s.audited) or s.human for s in sessions])
         self.categories = np.array([category_of(session) for session in sessions], dtype=object)
 
     def design(

@@ -1,0 +1,1 @@
+"""What is measured in each session, and how the composite weighs it."""
