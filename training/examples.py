@@ -40,7 +40,7 @@ class Example:
         return not self.labels.isdisjoint(NEGATIVE)
 
     def flags(self) -> list[float]:
-        """The truth of each of `feedback.FLAGS`, NaN where the corpus does not say."""
+        """The truth of each of `reactions.FLAGS`, NaN where the corpus does not say."""
         heated = math.nan if self.heated is None else self.heated
         labels = [label in self.labels for label in LABELS]
         return [float(flag) for flag in (*labels, self.positive, self.negative, heated)]

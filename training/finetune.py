@@ -1,4 +1,4 @@
-"""Fine-tunes the encoder for feedback, as a low-rank delta (LoRA, Hu et al. 2021)."""
+"""Fine-tunes the encoder for reactions, as a low-rank delta (LoRA, Hu et al. 2021)."""
 
 import random
 import sys
@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from analysis.language.encoder import POSITIONS, SEGMENTS, Pretrained
-from analysis.language.feedback import (
+from analysis.language.graph import HEADS, MATRICES, NORM_EPSILON, TUNED_LAYERS, WIDTH, Floats
+from analysis.language.reactions import (
     FLAG_SLICE,
     FLOW_SLICE,
     FLOWS,
@@ -18,7 +19,6 @@ from analysis.language.feedback import (
     TOPIC_SLICE,
     model_input,
 )
-from analysis.language.graph import HEADS, MATRICES, NORM_EPSILON, TUNED_LAYERS, WIDTH, Floats
 from analysis.language.reading import TOPICS, Utterance
 from training.examples import Example, varied
 
@@ -37,7 +37,7 @@ Batch = list[tuple[list[int], Example]]
 
 
 class Network:
-    """The computation of `analysis.language.graph` and `feedback.logits`, with gradients."""
+    """The computation of `analysis.language.graph` and `reactions.logits`, with gradients."""
 
     def __init__(self, pretrained: Pretrained) -> None:
         self._pretrained = pretrained

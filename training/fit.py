@@ -8,8 +8,8 @@ from scipy import optimize, sparse, special
 
 from analysis.language import ngrams, tasks
 from analysis.language.encoder import Encoder, Pretrained
-from analysis.language.feedback import FLAG_SLICE, logits, model_input
 from analysis.language.graph import WIDTH, Floats
+from analysis.language.reactions import FLAG_SLICE, logits, model_input
 from analysis.language.reading import CATEGORIES, Utterance
 from training.examples import Example, Request, varied
 

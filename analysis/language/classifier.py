@@ -1,4 +1,4 @@
-"""The local classifier: feedback in follow-up messages, and the kind of task in first requests."""
+"""The local classifier: reactions in follow-up messages, and the kind of task in first requests."""
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from analysis.language import feedback, ngrams, tasks
+from analysis.language import ngrams, reactions, tasks
 from analysis.language.encoder import Encoder, Pretrained
 from analysis.language.graph import Floats
 from analysis.language.pretrained import EncoderUnavailable, locate
@@ -32,15 +32,15 @@ class Classifier:
 
     def read(self, utterances: Sequence[Utterance]) -> list[Reading]:
         """What each follow-up says about the work before it. Takes raw text, and denoises it."""
-        inputs = {utterance: feedback.model_input(utterance) for utterance in set(utterances)}
-        plain = {text: feedback.without_errors(text) for text in inputs.values() if text}
+        inputs = {utterance: reactions.model_input(utterance) for utterance in set(utterances)}
+        plain = {text: reactions.without_errors(text) for text in inputs.values() if text}
         texts = list({*plain, *plain.values()})
         scores = dict(zip(texts, self.logits(texts), strict=True))
         for text, words in plain.items():
-            if feedback.asks_for_further_work(scores[words]):
+            if reactions.asks_for_further_work(scores[words]):
                 scores[text] = scores[words]
         return [
-            feedback.interpret(scores[text]) if (text := inputs[utterance]) else silence()
+            reactions.interpret(scores[text]) if (text := inputs[utterance]) else silence()
             for utterance in utterances
         ]
 
@@ -55,12 +55,12 @@ class Classifier:
         return tasks.profiles(self._published, self._weights, first_requests, categories)
 
     def logits(self, model_inputs: Sequence[str]) -> list[Floats]:
-        """The raw `feedback.OUTPUTS` for each text that `feedback.model_input` prepared."""
+        """The raw `reactions.OUTPUTS` for each text that `reactions.model_input` prepared."""
         if not model_inputs:
             return []
-        encoded = self._tuned.encode(model_inputs, lambda s: feedback.logits(s, self._weights))
+        encoded = self._tuned.encode(model_inputs, lambda s: reactions.logits(s, self._weights))
         scores = np.array(encoded)
-        scores[:, feedback.FLAG_SLICE] += [
+        scores[:, reactions.FLAG_SLICE] += [
             ngrams.logits(text, self._weights["ngrams"]) for text in model_inputs
         ]
         return list(scores)

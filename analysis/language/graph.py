@@ -14,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 Floats = NDArray[np.float32]
 
 PUBLISHED_LAYERS = 12
-# Only these are fine-tuned and run for feedback, which saves a third of the time.
+# Only these are fine-tuned and run for reactions, which saves a third of the time.
 TUNED_LAYERS = 8
 WIDTH = 384
 HEADS = 12

@@ -21,7 +21,7 @@ def buckets(model_input: str) -> list[int]:
 
 
 def logits(model_input: str, table: Floats) -> Floats:
-    """What the text adds to each of `feedback.FLAGS`."""
+    """What the text adds to each of `reactions.FLAGS`."""
     rows = table[buckets(model_input)]
     scores: Floats = rows.sum(axis=0) * len(rows) ** -0.5
     return scores

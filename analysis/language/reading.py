@@ -36,7 +36,7 @@ class Reading:
     labels: tuple[str, ...]
     """Those of `LABELS` that apply, in that order. Most messages have none."""
     intensity: float
-    """How strongly the feedback is put, from 0 (no feedback) to 1."""
+    """How strongly the reaction is put, from 0 (none) to 1."""
     new_task: bool
     """The message starts a different task."""
     moves_on: bool

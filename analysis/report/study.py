@@ -194,7 +194,7 @@ class Study:
 def describe_metrics(weights: dict[str, float]) -> list[Metric]:
     """In display order, as the report lists them."""
     about = "The weighted signals; 0 if the last request failed"
-    return [Metric(key="composite", label="Composite", description=about)] + [
+    return [Metric(key="composite", label="Composite", description=about, weight=0.0)] + [
         Metric(
             key=metric.key,
             label=metric.label,

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
+from analysis.metrics.definitions import composite_weights
 from analysis.report.study import Scope, Study
 from analysis.trial import HumanSignals, SessionOutcome, Trial
-from proxy.config import Experiment
 from tests.support.trials import ACTIVITY, DAY, NOW, USERS, epoch, experiment
 
 CATEGORIES = np.array(["coding", "work", "chat"])
@@ -15,8 +15,7 @@ CATEGORY_SHARES = [0.5, 0.3, 0.2]
 USER_SHARES = np.array(ACTIVITY) / sum(ACTIVITY)
 START = NOW.timestamp() - 100 * DAY
 PRAISED = [HumanSignals(praise=False), HumanSignals(praise=True)]
-PRAISE_ONLY = dict.fromkeys(Experiment.model_fields["composite"].default.model_dump(), 0)
-PRAISE_ONLY["praise"] = 1
+PRAISE_ONLY = dict.fromkeys(composite_weights({}), 0) | {"praise": 1}
 
 
 @dataclass

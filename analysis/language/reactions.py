@@ -1,4 +1,4 @@
-"""The feedback model's input and outputs, shared by training and by the classifier."""
+"""The reaction model's input and outputs, shared by training and by the classifier."""
 
 import re
 import unicodedata
@@ -24,7 +24,7 @@ _LAST_QUESTION = re.compile(r"[^.!?。！？\n]{1,120}[?？](?=\W*$)")
 _UNPUNCTUATED_LINE_END = re.compile(r"(?<=\w)\n")
 _EDGE_CHARACTERS = 1_000
 # On the held-out corpus, F1 is flat from 0.4 to 0.8, and false alarms fall as this rises.
-_SURE_FEEDBACK = 0.7
+_SURE_REACTION = 0.7
 # A false boundary or a dropped message costs more than a missed one.
 _SURE_NEW_TASK = 0.6
 _SURE_OFF_TOPIC = 0.7
@@ -90,7 +90,7 @@ def interpret(scores: Floats) -> Reading:
 
 def _labels(flags: Mapping[str, float], side: str, pair: tuple[str, ...]) -> tuple[str, ...]:
     """The side is decided first: doubt between its two labels must not lose the message."""
-    if flags[side] < _SURE_FEEDBACK:
+    if flags[side] < _SURE_REACTION:
         return ()
     likeliest = max(pair, key=flags.__getitem__)
     return tuple(label for label in pair if label == likeliest or flags[label] >= 0.5)
