@@ -49,10 +49,12 @@ def report(
 
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
+    from analysis.metrics.definitions import check_weights
     from analysis.signals import load_trial
     from netlift.experiments import choose_experiment
     from proxy.config import load_config
 
     config = load_config(path)
+    check_weights(config)
     name = choose_experiment(config, path, experiment)
     return load_trial(config, name), config.experiments[name]

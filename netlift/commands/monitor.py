@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from analysis.metrics.definitions import check_weights
 from analysis.monitor import alerts
 from analysis.monitor.rounds import Rounds
 from analysis.monitor.status import status
@@ -28,6 +29,7 @@ from proxy.store.log import Log
 def command(config_path: Path, once: bool) -> None:
     """Watch the experiments: alert, and pause arms that fail, overspend or are worse."""
     config = load_config(config_path)
+    check_weights(config)
     with Log(config.storage.url) as log, _logging_to_stderr():
         if once:
             _check_once(config, log)
