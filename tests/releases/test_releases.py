@@ -8,6 +8,7 @@ import csv
 import gzip
 import json
 import shutil
+import tomllib
 from pathlib import Path
 
 import psycopg
@@ -16,6 +17,7 @@ from click.testing import CliRunner
 
 import netlift
 from netlift.cli import main
+from proxy.config import load_config
 from tests.releases import names
 from tests.support.proxy import Proxy
 from tests.support.upstream import Raw, Say
@@ -25,13 +27,28 @@ AT_ENTRY = ("arm", "epoch", "started_at", "probability", "factor:prompt", "user"
 
 
 @pytest.fixture(params=RELEASES, ids=lambda folder: f"release-{folder.name}")
-def release(request, tmp_path, monkeypatch, upstream):
+def release(request, tmp_path, monkeypatch, use_config):
     """Its folder. The test works beside a copy of its config, and spares loading the encoder."""
-    shutil.copy(request.param / "netlift.toml", tmp_path)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", str(tmp_path / "no-encoder"))
-    monkeypatch.setenv("NETLIFT_UPSTREAMS__SCRIPTED__BASE_URL", upstream.url)
+    use_config(request.param / "netlift.toml")
     return request.param
+
+
+@pytest.fixture
+def use_config(tmp_path, monkeypatch, upstream):
+    """Copies a config, and points its webhook and every upstream, a judge's too, at the mock."""
+
+    def use(path):
+        written = tomllib.loads(path.read_text())
+        for name in written["upstreams"]:
+            monkeypatch.setenv(f"NETLIFT_UPSTREAMS__{name.upper()}__BASE_URL", upstream.url)
+        if variable := written.get("monitor", {}).get("webhook_url_env"):
+            monkeypatch.setenv(variable, f"{upstream.url}/alerts")
+        config = load_config(shutil.copy(path, tmp_path / "netlift.toml"))
+        assert {each.base_url for each in config.upstreams.values()} == {upstream.url}
+
+    return use
 
 
 @pytest.fixture
@@ -168,8 +185,8 @@ def test_live_sessions_keep_their_arms_and_keys_their_powers(release, log, serve
         assert len(after[session]["turns"]) == len(before[session]["turns"]) + 1
 
 
-def test_every_config_key_is_still_read(release):
-    shutil.copy(release / "every_key.toml", "netlift.toml")
+def test_every_config_key_is_still_read(release, use_config):
+    use_config(release / "every_key.toml")
     Path("netlift.db").write_bytes(stored(release, "sqlite.db"))
     for user in ("ana", "bo", "pia"):  # leaves the judge nothing to read
         run("forget", "--user", user)
