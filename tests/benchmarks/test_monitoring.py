@@ -29,7 +29,9 @@ def test_a_planted_drift_is_found():
     assert monitoring.drift_found_after(0, -10) <= 600
 
 
-def test_adaptive_allocation_spares_sessions_and_still_covers():
-    fewer, covered, _, _ = np.mean([monitoring.adaptive(seed, [0, 5]) for seed in range(8)], axis=0)
+def test_adaptive_allocation_spares_sessions_and_still_finds_the_effect():
+    """Too few runs to judge coverage, which test_scenarios.py does."""
+    fewer, _, bias, width = np.mean([monitoring.adaptive(n, [0, 5]) for n in range(8)], axis=0)
     assert fewer >= 0.3
-    assert covered >= 0.75
+    error_of_the_mean = width / (2 * 1.96) / np.sqrt(8)
+    assert abs(bias) <= 3 * error_of_the_mean
