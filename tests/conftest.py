@@ -15,12 +15,13 @@ def upstream():
 
 @pytest.fixture
 def serve(tmp_path, upstream):
-    """Starts a proxy with two arms on `upstream`. Takes the keywords of `two_arms`, and `env`."""
+    """Starts a proxy with two arms on `upstream`. Takes keywords of `two_arms` and of `Proxy`."""
     with ExitStack() as running:
 
-        def start(*arguments, env=None, **lines):
+        def start(*arguments, env=None, patches=None, **lines):
             config = two_arms(upstream.url, **lines)
-            return running.enter_context(Proxy(tmp_path, config, *arguments, env=env))
+            proxy = Proxy(tmp_path, config, *arguments, env=env, patches=patches)
+            return running.enter_context(proxy)
 
         yield start
 

@@ -140,7 +140,7 @@ def test_agents_work_through_an_outage(site, postgres, outage):
         newcomer = Chat(site)
         assert newcomer.say("Hello").status_code == 200
         assert healthy() == [False, False]
-    eventually(lambda: all(healthy()), 60)
+    eventually(lambda: all(healthy()))
     for chat in (named, unnamed):
         assert_one_arm(site, [*replies[chat], chat.say("Five"), chat.say("Six")])
     (late,) = logged(site, newcomer.session, 1).assignments

@@ -72,7 +72,7 @@ def test_serve_prunes_by_itself(serve):
     # Unenrolled, so that it has no follow-up to wait for and no signals to read.
     chat = Chat(proxy, headers={"x-netlift-arm": "b"})
     chat.say("Soon gone")
-    eventually(lambda: "Dropped the text of 1 turn." in proxy.stderr, 90)
+    eventually(lambda: "Dropped the text of 1 turn." in proxy.stderr)
     assert "Soon gone" not in stored(f"sqlite:///{proxy.folder / 'netlift.db'}")
     session = chat.session
     chat.say("The fingerprints find it again")

@@ -1,6 +1,7 @@
 """The two TLS set-ups of docs/deployment.md, with the certificate verified."""
 
 import re
+import shutil
 import ssl
 import subprocess
 import threading
@@ -19,6 +20,8 @@ BODY = {"model": "coder", "messages": [{"role": "user", "content": "x " * 2**20}
 
 @pytest.fixture
 def trust(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not on PATH")
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=netlift"
     files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
     subprocess.run(["openssl", *request.split(), *files.split()], cwd=tmp_path, check=True)

@@ -1,13 +1,15 @@
 import re
 import signal
+import sqlite3
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import httpx
 import psutil
 
 from tests.support.proxy import Chat, eventually
-from tests.support.upstream import Say
+from tests.support.upstream import Raw, Say, spoken
 
 
 def workers_of(proxy):
@@ -16,12 +18,19 @@ def workers_of(proxy):
 
 
 def running(process):
-    return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 @contextmanager
-def suspended(process):
-    process.suspend()
+def suspended(proxy, process):
+    # Suspended in the middle of a write, it would lock the other worker out of the log.
+    with closing(sqlite3.connect(proxy.folder / "netlift.db", timeout=120)) as log:
+        log.execute("BEGIN IMMEDIATE")
+        process.suspend()
+        eventually(lambda: process.status() == psutil.STATUS_STOPPED)
     try:
         yield
     finally:
@@ -37,7 +46,7 @@ def test_workers_share_sessions_are_replaced_and_drain(serve, upstream):
 
     def one_turn_each(without):
         # Requests then have to go to the other worker.
-        with suspended(without):
+        with suspended(proxy, without):
             assert all(chat.say("Go on").is_success for chat in chats)
 
     first, second = workers_of(proxy)
@@ -53,11 +62,14 @@ def test_workers_share_sessions_are_replaced_and_drain(serve, upstream):
     assert sum(map(float, counts)) == 18
 
     workers = workers_of(proxy)
-    upstream.script = lambda _: Say("Finished after the signal", delay=1)
+    signalled, last = threading.Event(), spoken("chat", {"model": "m"}, Say("Finished")).pieces
+    upstream.script = lambda _: Raw([signalled, last], headers={"content-type": "application/json"})
     with ThreadPoolExecutor(6) as pool:
         replies = pool.map(lambda chat: chat.say("Last"), chats)
         eventually(lambda: len(upstream.seen) == 24)
         proxy.process.send_signal(signal.SIGTERM)
+        eventually(lambda: "stopping" in proxy.stderr)
+        signalled.set()
         assert all(reply.is_success for reply in replies)
     assert proxy.process.wait(60) == 0 and not any(map(running, workers))
     sessions = proxy.sessions()
@@ -69,7 +81,7 @@ def test_workers_share_sessions_are_replaced_and_drain(serve, upstream):
 def test_workers_do_not_outlive_a_killed_supervisor(serve):
     proxy = serve("--workers", "2")
     assert Chat(proxy).say("Hello").is_success
+    eventually(lambda: len(workers_of(proxy)) == 2)
     workers = workers_of(proxy)
     proxy.stop(signal.SIGKILL)
-    assert len(workers) == 2
     eventually(lambda: not any(map(running, workers)))

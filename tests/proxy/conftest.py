@@ -19,6 +19,9 @@ def gateway(shared_upstream, tmp_path_factory):
 
 @pytest.fixture
 def scripted(shared_upstream):
-    """The upstream behind `gateway`."""
-    shared_upstream.seen.clear()
-    return shared_upstream
+    """The upstream behind `gateway`, with nothing left over from another test."""
+    script = shared_upstream.script
+    shared_upstream.forget()
+    yield shared_upstream
+    shared_upstream.forget()
+    shared_upstream.script = script

@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import anthropic
-import httpx
 import openai
 import pytest
 
@@ -28,7 +27,7 @@ from tests.support.pairs import (
     request,
     streamed,
 )
-from tests.support.proxy import Chat, eventually, two_arms
+from tests.support.proxy import SEEDED, Chat, eventually, two_arms
 from tests.support.upstream import Raw, Say
 from tests.support.vendors import two_vendors
 from tests.support.wire_replies import (
@@ -149,10 +148,12 @@ def test_hanging_up_closes_the_upstream_and_logs_one_aborted_turn(
     user = f"{client} {api} {stream}"
     post(gateway, client, api)  # the translator is now running
     scripted.queue(played([*REPLIES[api](stream=True)[: 3 * stream], NEVER]))
-    options = {"json": request(client, api, stream=stream), "headers": {"x-netlift-user": user}}
-    with pytest.raises(httpx.ReadTimeout):
-        gateway.http.post(f"/v1{PROTOCOLS[client].path}", timeout=1, **options)
-    assert eventually(lambda: scripted.seen[1:])[0].hung_up.wait(30)
+    body = request(client, api, stream=stream)
+    with gateway.asking(f"/v1{PROTOCOLS[client].path}", body, {"x-netlift-user": user}) as asking:
+        (seen,) = eventually(lambda: scripted.seen[1:])
+        if stream:
+            assert asking.getresponse().readline()
+    eventually(seen.hung_up.is_set)
     (turn,) = eventually(
         lambda: [t for s in gateway.sessions() if s["user"] == user for t in s["turns"]]
     )
@@ -232,7 +233,7 @@ def test_a_slow_stream_completes_and_a_silent_one_times_out(gateway, scripted):
             "responses": {"type": "response.in_progress", "response": {}},
             "messages": {"type": "ping"},
         }[seen.request.api]
-        wait = [NEVER] if seen.request.messages[0].text == "silent" else [drip, 0.5] * 12
+        wait = [NEVER] if seen.request.messages[0].text == "silent" else [drip, 0.1] * 45
         return played([*opening[:2], *wait, *opening[2:], ending])
 
     def ask(case):
@@ -241,12 +242,13 @@ def test_a_slow_stream_completes_and_a_silent_one_times_out(gateway, scripted):
 
     cases = [(*pair, pace) for pair in PAIRS for pace in ("slow", "silent")]
     post(gateway, "messages", "chat")  # the translator is now running
-    gateway.reload(config(scripted.url, 'idle_timeout = "2s"\n'))
+    gateway.reload(config(scripted.url, 'idle_timeout = "4s"\n'))
     scripted.script = script
-    with ThreadPoolExecutor(len(cases)) as pool:
-        responses = list(pool.map(ask, cases))
-    scripted.script = usual
-    gateway.reload(config(scripted.url))
+    try:
+        with ThreadPoolExecutor(len(cases)) as pool:
+            responses = list(pool.map(ask, cases))
+    finally:
+        gateway.reload(config(scripted.url))
     for (client, _, pace), response in zip(cases, responses, strict=True):
         error, ending = streamed(client, response).error, logged_turn(gateway, response)["ending"]
         assert ending == ("timeout" if pace == "silent" else "complete")
@@ -313,7 +315,7 @@ def test_sessions_that_fall_back_count_for_the_arm_that_they_drew(serve, upstrea
 
 def test_a_change_of_weights_moves_no_session_and_fakes_no_effect(serve, upstream):
     """Both arms fail every request of the second period, when b has far more of the sessions."""
-    proxy = serve(a="weight = 9")
+    proxy = serve(a="weight = 9", patches=SEEDED)
     chats = [Chat(proxy) for _ in range(1000)]
     for chat in chats:
         chat.say("Fix the build")

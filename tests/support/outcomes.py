@@ -1,5 +1,7 @@
 """Small trials whose sessions are written out, for sums done by hand."""
 
+import os
+from collections import defaultdict
 from itertools import count
 
 import msgspec
@@ -9,14 +11,16 @@ from analysis.trial import SessionOutcome, Trial
 from tests.support.trials import DAY, NOW, epoch, experiment
 
 START = NOW.timestamp() - 30 * DAY
-_numbers = count()
+# Ids choose the adjustment's folds, so they must not depend on which tests ran before.
+_numbers = defaultdict(count)
 
 
 def sessions(arm, how_many, *, epoch=1, day=0, **fields):
     """Sessions that went well unless `fields` say otherwise."""
     fields = {"turns": 1} | fields
+    numbers = _numbers[os.environ.get("PYTEST_CURRENT_TEST")]
     return [
-        SessionOutcome(f"s{next(_numbers)}", START + day * DAY, epoch, arm, **fields)
+        SessionOutcome(f"s{next(numbers)}", START + day * DAY, epoch, arm, **fields)
         for _ in range(how_many)
     ]
 

@@ -3,6 +3,7 @@
 Import the fixtures into a conftest.py. They skip when no server is installed.
 """
 
+import atexit
 import os
 import shutil
 import signal
@@ -20,8 +21,12 @@ from tests.support.proxy import eventually
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """It refuses connections until a server binds it, and the system gives it to no one else."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("", 0))  # never listens, so it leaves loopback to a server with SO_REUSEADDR
+    return holder.getsockname()[1]
 
 
 class Postgres:
@@ -51,7 +56,7 @@ class Postgres:
     def start(self):
         options = ("-F", "-h", "127.0.0.1", "-p", str(self.port), "-k", "")
         self._process = self._spawn("postgres", *options, "-c", "log_min_messages=panic")
-        eventually(self._answers, 60)
+        eventually(self._answers)
 
     def stop(self):
         self._process.send_signal(signal.SIGINT)

@@ -6,6 +6,7 @@ with Proxy(tmp_path, two_arms(upstream.url)) as proxy:
     (session,) = proxy.sessions()
 """
 
+import http.client
 import json
 import os
 import re
@@ -13,11 +14,25 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import closing, contextmanager
 
 import httpx
 from click.testing import CliRunner
 
 from netlift.cli import main
+
+# For `Proxy(patches=...)`. Not the default: proxies that drew alike would hide a second draw.
+SEEDED = {"proxy.store.epochs._lottery": "random.Random(0)"}
+
+_PATCHED = """
+import pkgutil, random
+for name, value in {patches!r}.items():
+    module, _, attribute = name.rpartition(".")
+    getattr(module := pkgutil.resolve_name(module), attribute)  # fails if it was renamed
+    setattr(module, attribute, eval(value))
+from netlift.cli import main
+main()
+"""
 
 
 def two_arms(url, *, server="", storage="", upstream="", experiment="", a="", b="", extra=""):
@@ -48,8 +63,8 @@ model = "model-b"
 """
 
 
-def eventually(look, seconds=30):
-    """The first true value that `look` returns."""
+def eventually(look, seconds=120):
+    """The first true value that `look` returns. The limit only ends a test that would hang."""
     deadline = time.monotonic() + seconds
     while not (found := look()):
         assert time.monotonic() < deadline, f"still {found!r} after {seconds} s"
@@ -58,7 +73,9 @@ def eventually(look, seconds=30):
 
 
 class Proxy:
-    def __init__(self, folder, config, *arguments, env=None, **popen_options):
+    def __init__(self, folder, config, *arguments, env=None, patches=None, **popen_options):
+        """`patches` gives dotted names in the serving process other values, as Python source."""
+        self._program = ("-c", _PATCHED.format(patches=patches)) if patches else ("-m", "netlift")
         self.folder, self.config = folder, folder / "netlift.toml"
         self._arguments, self._popen_options = arguments, popen_options
         self._env = os.environ | (env or {})
@@ -73,12 +90,12 @@ class Proxy:
 
     def start(self):
         self._stderr = self.folder / f"serve-{time.monotonic_ns()}.log"
-        command = [sys.executable, "-m", "netlift", "serve", "--config", self.config]
+        command = [sys.executable, *self._program, "serve", "--config", self.config]
         with self._stderr.open("w") as stderr:
             self.process = subprocess.Popen(
                 [*command, *self._arguments], stderr=stderr, env=self._env, **self._popen_options
             )
-        self.url = eventually(self._announced, 120)  # without /v1
+        self.url = eventually(self._announced)  # without /v1
         self.http = httpx.Client(base_url=self.url, timeout=120, verify=False, trust_env=False)
 
     def _announced(self):
@@ -109,6 +126,16 @@ class Proxy:
         (draft := self.folder / "draft.toml").write_text(config)
         draft.replace(self.config)
         eventually(lambda: answers() > before)
+
+    @contextmanager
+    def asking(self, path, body, headers=None):
+        """Sends a request without waiting for its reply, and hangs up when the block ends."""
+        # The headers are those of `http`, so that the proxy sees one client.
+        request = self.http.build_request("POST", path, json=body, headers=headers)
+        address = request.url
+        with closing(http.client.HTTPConnection(address.host, address.port, timeout=120)) as client:
+            client.request("POST", path, request.content, dict(request.headers))
+            yield client
 
     @property
     def stderr(self):

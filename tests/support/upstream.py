@@ -100,6 +100,11 @@ class Upstream:
     def queue(self, *replies):
         self._queued.extend(replies)
 
+    def forget(self):
+        """Drops the requests seen, and the replies that were never asked for."""
+        self.seen.clear()
+        self._queued.clear()
+
     @property
     def models(self):
         """The model that each request named, in order."""

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from analysis.signals import load_trial
 from netlift.cli import main
 from proxy.config import load_config
-from tests.support.proxy import Chat, Proxy, two_arms
+from tests.support.proxy import SEEDED, Chat, Proxy, two_arms
 from tests.support.upstream import Say, Upstream, unique
 
 FOLLOW_UPS = ["it crashes \x1b[2J", "=the total is wrong"]
@@ -33,7 +33,7 @@ def traffic(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traffic")
     with Upstream() as upstream:
         upstream.script = script
-        with Proxy(folder, two_arms(upstream.url, extra=JUDGE)) as proxy:
+        with Proxy(folder, two_arms(upstream.url, extra=JUDGE), patches=SEEDED) as proxy:
             for number in range(TALKING + SILENT):
                 chat = Chat(proxy)
                 for text in [f"task {number}", *FOLLOW_UPS * (number < TALKING)]:

@@ -12,7 +12,7 @@ import pytest
 
 from analysis.language.pretrained import EncoderUnavailable, locate
 from tests.support.browser import MARKUP
-from tests.support.proxy import Chat, Proxy, eventually, two_arms
+from tests.support.proxy import SEEDED, Chat, Proxy, eventually, two_arms
 from tests.support.upstream import Say, Upstream, bash, unique
 
 TOKEN = "a-token-for-this-test-only"
@@ -31,7 +31,7 @@ def proxy(tmp_path_factory):
     """Holds twelve open sessions. The last is full of markup, and ends in a complaint."""
     with Upstream() as upstream:
         config = two_arms(upstream.url, extra=WRITER)
-        with Proxy(tmp_path_factory.mktemp("dashboard"), config) as running:
+        with Proxy(tmp_path_factory.mktemp("dashboard"), config, patches=SEEDED) as running:
             for number in range(11):
                 Chat(running).say(f"Write a Python function that returns {number}")
             upstream.queue(Say(MARKUP, [bash(f"echo '{MARKUP}'")]), Say(unique("Fixed")))

@@ -1,17 +1,16 @@
 """pause, resume and promote, against a running proxy."""
 
-import time
-
 from proxy.config import load_config
 from proxy.store.log import Log
 from tests.support.proxy import Chat, eventually, two_arms
+from tests.support.upstream import unique
 
 
 def newcomers(proxy, upstream, count=40):
     """The models that served some new sessions, each with one of its chats."""
     chats = {}
-    for number in range(count):
-        (chat := Chat(proxy)).say(f"Task {number} of {time.time()}").raise_for_status()
+    for _ in range(count):
+        (chat := Chat(proxy)).say(unique("Task")).raise_for_status()
         chats[upstream.models[-1]] = chat
     return chats
 

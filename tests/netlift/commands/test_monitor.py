@@ -19,8 +19,8 @@ from proxy.config import load_config
 from proxy.errors import NetliftError
 from proxy.store.log import Log
 from proxy.store.schema import TABLES
-from tests.support.proxy import Chat, eventually, two_arms
-from tests.support.upstream import Raw, Say, Upstream, bash, spoken
+from tests.support.proxy import SEEDED, Chat, eventually, two_arms
+from tests.support.upstream import Raw, Say, Upstream, bash, spoken, unique
 
 WATCHED = '[monitor]\ninterval = "200ms"\nwebhook_url_env = "TEST_HOOK"'
 DOWN = Raw(b'{"error": {"message": "overloaded"}}', status=503)
@@ -46,12 +46,12 @@ def posted(hook):
 
 
 def b_is_down(seen):
-    return DOWN if seen.body["model"] == "model-b" else Say(f"Done at {time.time_ns()}")
+    return DOWN if seen.body["model"] == "model-b" else Say(f"Done, as {unique('step')}")
 
 
 def begin(proxy, count, **options):
     """Starts sessions, waits until they are logged, and returns their statuses."""
-    replies = [Chat(proxy, **options).say(f"Task {time.time_ns()}") for _ in range(count)]
+    replies = [Chat(proxy, **options).say(unique("Task")) for _ in range(count)]
     eventually(lambda: not proxy.http.get("/healthz").json()["log_backlog"])
     return [reply.status_code for reply in replies]
 
@@ -124,7 +124,7 @@ def test_a_cap_counts_all_spending_and_must_be_raised_before_a_resume(
 
 
 def test_an_arm_with_broken_tool_calls_loses_traffic_and_is_paused(serve, upstream):
-    proxy = serve(experiment='follow_up = "1s"')
+    proxy = serve(experiment='follow_up = "1s"', patches=SEEDED)
     upstream.script = lambda seen: Say(calls=[bash("ls", seen.body["model"].replace("-a", ""))])
     begin(proxy, 120, tools=[{"type": "function", "function": {"name": "model"}}])
     time.sleep(1)
@@ -186,8 +186,9 @@ def test_no_fault_of_the_webhook_quotes_its_url(tmp_path, hook):
 @pytest.mark.parametrize("ending", [signal.SIGTERM, signal.SIGKILL])
 def test_serve_starts_a_monitor_that_acts_and_ends_with_it(serve, upstream, hook, ending):
     proxy = serve("--monitor", extra=WATCHED)
-    children = psutil.Process(proxy.process.pid).children()
-    (child,) = [child for child in children if "monitor" in child.cmdline()]
+    children = psutil.Process(proxy.process.pid).children
+    # Until it has started, a child has the proxy's own command line.
+    (child,) = eventually(lambda: [child for child in children() if "monitor" in child.cmdline()])
     upstream.script = b_is_down
     begin(proxy, 60)
     eventually(lambda: any("It is paused" in text for text in posted(hook)), 120)

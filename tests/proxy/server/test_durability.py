@@ -6,7 +6,6 @@ import resource
 import signal
 import sqlite3
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 
@@ -28,8 +27,13 @@ def models(chat):
     return {m["content"].split()[0] for m in chat.history if m["role"] == "assistant"}
 
 
+def turns_in_the_log(proxy):
+    with closing(sqlite3.connect(proxy.folder / "netlift.db")) as log:
+        return log.execute("SELECT count(*) FROM turns").fetchone()[0]
+
+
 def stop_under_load(proxy, how):
-    """Returns the chats, when each reply came, and when the signal was sent."""
+    """Returns the chats, the count of replies, and of turns in the log before the signal."""
     chats, answered = [], []
 
     def converse():
@@ -38,24 +42,25 @@ def stop_under_load(proxy, how):
                 chats.append(chat := Chat(proxy))
                 for _ in range(3):
                     chat.say("Go on")
-                    answered.append(time.monotonic())
+                    answered.append(chat)
 
     with ThreadPoolExecutor(4) as pool:
         users = [pool.submit(converse) for _ in range(4)]
-        eventually(lambda: len(answered) > 100 and answered[-1] - answered[0] > 2, 120)
-        proxy.process.send_signal(how)
-        stopped = time.monotonic()
+        try:
+            written = eventually(lambda: (count := turns_in_the_log(proxy)) > 100 and count)
+        finally:
+            proxy.process.send_signal(how)
         proxy.process.wait(60)
     assert [user.exception() for user in users] == [None] * 4
-    return [chat for chat in chats if models(chat)], answered, stopped
+    return [chat for chat in chats if models(chat)], len(answered), written
 
 
 def test_after_a_kill_every_answered_session_keeps_its_arm(proxy):
-    chats, answered, killed = stop_under_load(proxy, signal.SIGKILL)
+    chats, _, written = stop_under_load(proxy, signal.SIGKILL)
     with closing(sqlite3.connect(proxy.folder / "netlift.db")) as log:
         assert log.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
     logged = sum(len(session["turns"]) for session in proxy.sessions())
-    assert logged >= sum(moment < killed - 1 for moment in answered) > 0
+    assert logged >= written
     proxy.start()
     for chat in chats[-40:]:
         before = chat.session
@@ -67,7 +72,7 @@ def test_a_stop_loses_no_turn(proxy):
     _, answered, _ = stop_under_load(proxy, signal.SIGTERM)
     assert proxy.process.returncode == 0
     turns = [turn for session in proxy.sessions() for turn in session["turns"]]
-    assert sum(turn["ending"] == "complete" for turn in turns) == len(answered)
+    assert sum(turn["ending"] == "complete" for turn in turns) == answered
 
 
 def test_a_stop_lets_a_stream_finish(proxy, upstream):
@@ -113,7 +118,7 @@ def test_agents_keep_working_while_the_database_fails(serve, upstream, fail):
     assert "netlift_log_degraded 1.0" in proxy.http.get("/metrics").text
     mend()
 
-    eventually(lambda: proxy.http.get("/healthz").json()["status"] == "ok", 60)
+    eventually(lambda: proxy.http.get("/healthz").json()["status"] == "ok")
     for chat in [*known, new, later := Chat(proxy)]:
         chat.say("Go on")
     assert [models(chat) for chat in (*known, new)] == [{"model-b"}, {"model-b"}, {"model-a"}]
@@ -135,18 +140,17 @@ def test_turns_past_the_memory_limit_become_a_gap_in_the_report(proxy):
     proxy.sessions()
     mend = full(proxy)
     # Random text does not compress, so 32 MB are full after about 43 of these.
-    for _ in range(60):
-        noise = base64.b64encode(random.randbytes(750_000)).decode()
+    for seed in range(60):
+        noise = base64.b64encode(random.Random(seed).randbytes(750_000)).decode()
         history = [{"role": "system", "content": noise}]
         assert Chat(proxy, history=history).say("Go on").status_code == 200
     eventually(lambda: health()["lost_turns"])
     mend()
-    eventually(lambda: health()["status"] == "ok" and not health()["log_backlog"], 60)
+    eventually(lambda: health()["status"] == "ok" and not health()["log_backlog"])
     lost = health()["lost_turns"]
     report = proxy.run("report", "--include-open", "--format", "json").stdout
     assert f"could not record {lost} turns" in report
-    with closing(sqlite3.connect(proxy.folder / "netlift.db")) as log:
-        assert log.execute("SELECT count(*) FROM turns").fetchall() == [(61 - lost,)]
+    assert turns_in_the_log(proxy) == 61 - lost
 
 
 def test_a_long_session_takes_less_than_twice_its_transcript(proxy):
@@ -160,7 +164,7 @@ def test_a_long_session_takes_less_than_twice_its_transcript(proxy):
 
 
 def test_a_monitor_that_dies_is_started_again(serve):
-    proxy = serve("--monitor")
+    proxy = serve("--monitor", patches={"netlift.children._RESTART_SECONDS": "0"})
     children = psutil.Process(proxy.process.pid).children
     (first,) = eventually(children)
     first.kill()

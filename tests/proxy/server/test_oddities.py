@@ -63,12 +63,15 @@ def test_a_compressed_reply_is_read(relay, scripted):
     ids=["the idle connection", "a new one too"],
 )
 def test_a_request_on_a_closing_connection_is_sent_once_more(
-    relay, scripted, failures, status, ending
+    serve, upstream, failures, status, ending
 ):
+    # However slow the machine, the connection is still open and its failure counts as prompt.
+    limits = ("_STALE_SECONDS", "_KEEP_ALIVE_SECONDS")
+    relay = serve(patches={f"proxy.transport.client.{limit}": "600" for limit in limits})
     Chat(relay).say("This leaves a connection open")
-    scripted.queue(*map(Raw, failures))
+    upstream.queue(*map(Raw, failures))
     response = post(relay, "chat/completions", ASKED, ending)
-    assert (response.status_code, len(scripted.seen)) == (status, 3)
+    assert (response.status_code, len(upstream.seen)) == (status, 3)
     assert endings(relay, response) == [ending]
 
 

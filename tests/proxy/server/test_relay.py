@@ -7,8 +7,9 @@ import httpx
 import openai
 import pytest
 
+from tests.support.postgres import free_port
 from tests.support.proxy import Chat, Proxy, eventually, two_arms
-from tests.support.upstream import RESET, Raw, Say, Upstream, bash, sse
+from tests.support.upstream import RESET, Raw, Say, bash, sse
 from tests.support.wire_replies import chat_chunk
 
 ASK = {"model": "coder", "messages": [{"role": "user", "content": "Fix the build"}]}
@@ -75,7 +76,7 @@ def test_each_chunk_arrives_before_the_next_is_sent(proxy, upstream):
     events = [b": ping\n\n", FIRST, sse(chat_chunk(content='the "model":"m" field')), LAST]
     gates = [threading.Event() for _ in events]
     upstream.queue(Raw([piece for pair in zip(events, gates, strict=True) for piece in pair]))
-    with proxy.http.stream("POST", ROUTE, json=STREAM, timeout=20) as response:
+    with proxy.http.stream("POST", ROUTE, json=STREAM) as response:
         chunks = response.iter_raw()
         for event, gate in zip(events, gates, strict=True):
             assert next(chunks) == event.replace(b'"model": "m"', b'"model": "coder"')
@@ -109,7 +110,7 @@ def test_hanging_up_cancels_the_upstream_and_logs_the_partial_turn(proxy, upstre
     upstream.queue(Raw([FIRST, 600]))
     with proxy.http.stream("POST", ROUTE, json=STREAM) as response:
         next(response.iter_raw())
-    assert upstream.seen[0].hung_up.wait(20)
+    eventually(upstream.seen[0].hung_up.is_set)
     turn = only_turn(proxy)
     assert (turn["ending"], turn["reply"]["choices"][0]["message"]["content"]) == ("aborted", "One")
 
@@ -117,7 +118,7 @@ def test_hanging_up_cancels_the_upstream_and_logs_the_partial_turn(proxy, upstre
 @pytest.mark.parametrize(
     ("pieces", "ending", "cause"),
     [
-        ([FIRST, 0.2, RESET], "cut_off", "broke off"),
+        ([FIRST, RESET], "cut_off", "broke off"),
         ([FIRST], "cut_off", "before the reply's end"),
         ([FIRST, b"data: {broken"], "cut_off", "before the reply's end"),
         ([FIRST, 600], "timeout", "server.idle_timeout"),
@@ -130,11 +131,14 @@ def test_hanging_up_cancels_the_upstream_and_logs_the_partial_turn(proxy, upstre
 def test_a_broken_stream_raises_in_the_sdk_and_is_logged_truly(
     serve, upstream, pieces, ending, cause
 ):
-    proxy = serve(server='idle_timeout = "2s"\nturn_timeout = "4s"\nmax_reply_mb = 0.1')
-    upstream.queue(Raw(pieces))
+    # Only the limit under test is set, so that a slow machine cannot reach another first.
+    limits = {"idle_timeout": '"3s"', "turn_timeout": '"3s"', "max_reply_mb": 0.1}
+    proxy = serve(server="".join(f"{key} = {v}" for key, v in limits.items() if key in cause))
+    upstream.queue(Raw([pieces[0], received := threading.Event(), *pieces[1:]]))
     client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="none", max_retries=0)
     with pytest.raises(openai.APIError, match=cause):
-        list(client.chat.completions.create(**STREAM))
+        for _ in client.chat.completions.create(**STREAM):
+            received.set()
     turn = only_turn(proxy)
     assert turn["ending"] == ending
     assert turn["reply"]["choices"][0]["message"]["content"].startswith("One")
@@ -144,16 +148,14 @@ def test_a_client_that_stops_reading_is_dropped_and_not_held_against_the_arm(ser
     proxy = serve(server='idle_timeout = "2s"\nmax_reply_mb = 999')
     upstream.queue(Raw([sse(chat_chunk(content="x" * 100_000))] * 3000))
     with proxy.http.stream("POST", ROUTE, json=STREAM):
-        assert eventually(lambda: upstream.seen)[0].hung_up.wait(30)
+        eventually(lambda: upstream.seen and upstream.seen[0].hung_up.is_set())
     turn = only_turn(proxy)
     assert (turn["ending"], turn["error"]) == ("aborted", "The client stopped reading")
     assert len(turn["reply"]["choices"][0]["message"]["content"]) < 50_000_000
 
 
 def test_an_unreachable_upstream_is_a_502_that_counts(tmp_path):
-    with Upstream() as gone:
-        pass
-    with Proxy(tmp_path, two_arms(gone.url)) as proxy:
+    with Proxy(tmp_path, two_arms(f"http://127.0.0.1:{free_port()}/v1")) as proxy:
         response = proxy.http.post(ROUTE, json=ASK)
         assert (response.status_code, response.json()["error"]["code"]) == (
             502,

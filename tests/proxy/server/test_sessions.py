@@ -5,7 +5,6 @@ import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import httpx
 import pytest
 
 from tests.support.proxy import Chat, eventually, two_arms
@@ -98,11 +97,12 @@ def test_retries_of_a_failed_first_request_are_one_draw(proxy, upstream):
 
 
 def test_a_retry_after_the_client_gave_up_is_the_same_session(proxy, upstream):
-    upstream.queue(Say("late", delay=60))
+    upstream.queue(Say("late", delay=600))
     body = {"model": "coder", "messages": FOREIGN[:1]}
-    with pytest.raises(httpx.ReadTimeout):
-        proxy.http.post("/v1/chat/completions", json=body, timeout=1)
-    assert eventually(lambda: upstream.seen)[0].hung_up.wait(20)
+    with proxy.asking("/v1/chat/completions", body):
+        (seen,) = eventually(lambda: upstream.seen)
+    eventually(seen.hung_up.is_set)
+    proxy.sessions(turns=1)
     proxy.http.post("/v1/chat/completions", json=body)
     (session,) = proxy.sessions(turns=2)
     assert [turn["ending"] for turn in session["turns"]] == ["aborted", "complete"]

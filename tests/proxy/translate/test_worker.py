@@ -18,7 +18,7 @@ import asyncio, sys
 from proxy.translate import Translator
 async def main():
     starting = asyncio.create_task(Translator(1, 1).start())
-    await asyncio.sleep(1)
+    await asyncio.to_thread(sys.stdin.readline)
     print("litellm" in sys.modules, flush=True)
     await asyncio.Event().wait()
 asyncio.run(main())
@@ -45,10 +45,12 @@ async def until(condition):
 
 
 async def test_it_ends_with_a_killed_parent():
-    with subprocess.Popen([sys.executable, "-c", PARENT], stdout=subprocess.PIPE) as parent:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", PARENT], **pipes) as parent:
         try:
-            assert parent.stdout.readline().strip() == b"False"
             (worker,) = await until(lambda: workers(psutil.Process(parent.pid)))
+            parent.stdin.close()
+            assert parent.stdout.readline().strip() == b"False"
         finally:
             parent.kill()
     await until(lambda: has_ended(worker))
