@@ -68,16 +68,11 @@ def _requests(turns: Sequence[Turn]) -> list[list[Turn]]:
     """Each request's attempts: a fallback is logged as a second turn, on another arm."""
     requests: list[list[Turn]] = []
     for turn in turns:
-        if requests and len(requests[-1]) == 1 and _falls_back(requests[-1][0], turn):
+        if requests and requests[-1][0].fallback_id == turn.id:
             requests[-1].append(turn)
         else:
             requests.append([turn])
     return requests
-
-
-def _falls_back(first: Turn, second: Turn) -> bool:
-    same_place = (first.anchor_id, first.new_from) == (second.anchor_id, second.new_from)
-    return first.failed and same_place and first.arm != second.arm
 
 
 def billed_requests(counted: CountedTurns) -> list[BilledRequest]:

@@ -16,7 +16,7 @@ from proxy.errors import NetliftError
 from proxy.store.epochs import Epoch
 from proxy.store.schema import METADATA, TABLES
 
-REVISIONS = ("netlift_1",)
+REVISIONS = ("netlift_1", "netlift_2")
 _VERSION_TABLE = "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
 _MIGRATION_LOCK = 0x6E65746C
 
@@ -148,13 +148,13 @@ class Log:
             connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{REVISIONS[-1]}')")
 
 
-def upgrade(connection: Connection) -> None:
+def upgrade(connection: Connection, revision: str = "head") -> None:
     from alembic import command
     from alembic.config import Config
 
     config = Config(attributes={"connection": connection})
     config.set_main_option("script_location", "proxy.store:migrations")
-    command.upgrade(config, "head")
+    command.upgrade(config, revision)
 
 
 def _sqlite_engine(path: Path, create: bool) -> Engine:

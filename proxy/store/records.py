@@ -117,6 +117,7 @@ class Turn(Struct, gc=False):
     anchor_id: int | None = None  # the turn whose reply this request continues
     new_from: int = 0  # the first of the request's neutral messages that follows that reply
     extractor: str | None = None  # the version that derived its prompts and tool results
+    fallback_id: int | None = None  # the turn that was tried because this one failed
 
     @property
     def failed(self) -> bool:

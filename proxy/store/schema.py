@@ -88,6 +88,7 @@ class TurnRow(SQLModel, table=True):
     anchor_id: int | None = _big()
     new_from: int
     extractor: str | None
+    fallback_id: int | None = _big()
     manifest: bytes | None  # see packing.py; null once the text is pruned
 
 

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Annotated, Any
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from proxy.config import Api
 from proxy.protocols.turn import Action, Ending, Json, Kind, ToolResult, Usage
@@ -46,6 +46,7 @@ class TurnRecord(Struct, kw_only=True):
     latency_ms: float | None
     usage: Usage
     continues: TurnId | None
+    fallback: TurnId | UnsetType | None = UNSET  # release 1 did not write it
     new_from: Count
     extractor: str | None
     human_text: str | None
@@ -55,6 +56,10 @@ class TurnRecord(Struct, kw_only=True):
     request: Json | None = None
     unchanged: list[str] = []
     reply: Json | None = None
+
+    @property
+    def anchor_id(self) -> int | None:
+        return int(self.continues) if self.continues else None
 
 
 class SessionRecord(Struct, kw_only=True):

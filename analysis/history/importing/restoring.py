@@ -24,6 +24,7 @@ from proxy.recording.extraction import Extract
 from proxy.recording.recorder import Exchange
 from proxy.store.epochs import Epoch
 from proxy.store.records import Assignment, Turn, link_key
+from proxy.store.release_1 import infer_fallbacks
 from proxy.store.schema import TABLES
 
 NAME = "netlift export"
@@ -68,6 +69,7 @@ class Restorer:
             epochs = {data: _read_epoch(data) for data in given}
             requests = list(texts.whole_requests(record.turns))
             _check(record)
+            _fill_in_fallbacks(record.turns)
         except (msgspec.DecodeError, ValueError) as error:
             raise Damaged(f"not a whole record of an export: {str(error)[:200]}") from None
         recorder = self._recorder
@@ -134,6 +136,7 @@ class Restorer:
         same = {k: v for k, v in structs.asdict(given).items() if k in Turn.__struct_fields__}
         same |= {
             "id": int(given.id),
+            "fallback_id": int(given.fallback) if given.fallback else None,
             "started_at": given.started_at.timestamp(),
             "dropped": ",".join(given.dropped) or None,
         }
@@ -160,6 +163,13 @@ def _read_epoch(data: str) -> Epoch:
     return epoch
 
 
+def _fill_in_fallbacks(turns: list[TurnRecord]) -> None:
+    inferred = infer_fallbacks(turns)
+    for turn in turns:
+        if turn.fallback is msgspec.UNSET:
+            turn.fallback = inferred.get(turn.id)
+
+
 def _check(record: SessionRecord) -> None:
     if record.enrolled != (record.arm is not None and record.exclusion is None):
         raise ValueError("`enrolled` contradicts `arm` and `exclusion`")
@@ -169,7 +179,7 @@ def _check(record: SessionRecord) -> None:
     if record.enrolled and not (epoch and epoch.arms.probabilities.get(record.arm or "")):
         raise ValueError("it is enrolled in an arm that its `epoch` could not draw")
     for turn in record.turns:
-        numbers = [turn.id, turn.continues, *structs.astuple(turn.usage)[:-1]]
+        numbers = [turn.id, turn.continues, turn.fallback, *structs.astuple(turn.usage)[:-1]]
         numbers += [n for result in turn.tool_results for n in (result.issued_by, result.exit_code)]
         if any(abs(int(number)) > _LARGEST for number in numbers if number):
             raise ValueError("a turn holds a number that is too large")

@@ -9,28 +9,64 @@ from sqlalchemy import inspect
 
 from proxy.errors import NetliftError
 from proxy.store.epochs import Allocation, Epoch
-from proxy.store.log import REVISIONS, Log, upgrade
-from proxy.store.schema import METADATA, TABLES
+from proxy.store.log import REVISIONS, Log, execute_many, upgrade
+from proxy.store.reader import read_sessions
+from proxy.store.schema import METADATA
 from tests.support.logs import Scribe
 from tests.support.postgres import free_port
 
 FIRST = Epoch("coder", 1, 0.0, Allocation("a", {"a": 1}, {"a": 1}, {}))
 
 
+def layout(connection):
+    """Also what Alembic does not compare. Links are read by position."""
+    made = inspect(connection)
+    return [column["name"] for column in made.get_columns("links")], {
+        name: (
+            {c["name"]: (str(c["type"]), c["nullable"]) for c in made.get_columns(name)},
+            made.get_pk_constraint(name)["constrained_columns"],
+            made.get_indexes(name),
+            made.get_table_options(name) if connection.dialect.name == "sqlite" else None,
+        )
+        for name in made.get_table_names()
+    }
+
+
+def migrate_afresh(connection, revision):
+    METADATA.drop_all(connection)
+    connection.exec_driver_sql("DELETE FROM alembic_version")
+    upgrade(connection, revision)
+
+
 def test_migrations_make_the_schema(log):
     with log.transaction() as connection:
-        METADATA.drop_all(connection)
-        connection.exec_driver_sql("DELETE FROM alembic_version")
-        upgrade(connection)
+        created = layout(connection)
+        migrate_afresh(connection, "head")
         context = MigrationContext.configure(connection)
         assert context.get_current_revision() == REVISIONS[-1]
         assert compare_metadata(context, METADATA) == []
-        for name, table in TABLES.items():
-            # Rows are read and written by position, which Alembic does not compare.
-            made = inspect(connection)
-            assert [c["name"] for c in made.get_columns(name)] == table.columns.keys()
-            primary = made.get_pk_constraint(name)["constrained_columns"]
-            assert primary == table.primary_key.columns.keys()
+        assert layout(connection) == created
+
+
+def test_an_older_logs_fallbacks_are_filled_in(log):
+    turns = [
+        ("s", "main", "a", "error", 0),
+        ("s", "side", "b", "complete", 0),
+        ("other", "main", "b", "complete", 0),
+        ("s", "main", "b", "timeout", 0),  # the fallback of the first
+        ("s", "main", "a", "error", 0),  # the client's retry
+        ("s", "main", "a", "error", 0),
+        ("s", "main", "b", "complete", 2),  # another request
+    ]
+    insert = """INSERT INTO turns (id, session_id, kind, arm, ending, new_from, started_at, api,
+        requested_model, translated, ambiguous)
+        VALUES (?, ?, ?, ?, ?, ?, 0, '', '', false, false)"""
+    with log.transaction() as connection:
+        migrate_afresh(connection, "netlift_1")
+        execute_many(connection, insert, [(n, *turn) for n, turn in enumerate(turns, 1)])
+    with Log(log.url) as upgraded:
+        (session,) = read_sessions(upgraded, ["s"])
+    assert [t.turn.fallback_id for t in session.turns] == [4, None, None, None, None, None]
 
 
 def test_racing_epoch_changes_lose_none(log):

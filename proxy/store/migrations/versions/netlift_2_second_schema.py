@@ -1,0 +1,33 @@
+"""The second schema."""
+
+from itertools import groupby
+
+import sqlalchemy as sa
+from alembic import op
+
+from proxy.store.release_1 import infer_fallbacks
+
+revision = "netlift_2"
+down_revision = "netlift_1"
+
+_TURNS_AROUND_FAILURES = """
+    SELECT session_id, id, experiment, kind, arm, ending, anchor_id, new_from FROM turns
+    WHERE session_id IN (SELECT session_id FROM turns WHERE ending NOT IN ('complete', 'aborted'))
+    ORDER BY session_id, id"""
+
+
+def upgrade() -> None:
+    op.add_column("turns", sa.Column("fallback_id", sa.BigInteger()))
+    _fill_in_fallbacks(op.get_bind())
+
+
+def _fill_in_fallbacks(connection: sa.Connection) -> None:
+    rows = connection.execute(sa.text(_TURNS_AROUND_FAILURES).execution_options(yield_per=5_000))
+    found = [
+        {"id": failed, "fallback": fallback}
+        for _, turns in groupby(rows, lambda row: row.session_id)
+        for failed, fallback in infer_fallbacks(turns).items()
+    ]
+    if found:
+        update = sa.text("UPDATE turns SET fallback_id = :fallback WHERE id = :id")
+        connection.execute(update, found)
