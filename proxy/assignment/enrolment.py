@@ -1,96 +1,114 @@
 """Gives a session its arm, and commits that before the request goes upstream."""
 
+from collections.abc import Callable
+from contextlib import suppress
+
 from msgspec import Struct, structs
 
 from proxy.assignment import routing
 from proxy.clients import Caller
+from proxy.config import Experiment
 from proxy.errors import RequestError
 from proxy.protocols import wire
 from proxy.protocols.turn import Request
-from proxy.server.access import Visitor
-from proxy.server.gateway import Gateway
-from proxy.sessions.index import Unavailable
-from proxy.sessions.matching import Place
+from proxy.sessions.index import SessionIndex, Unavailable
+from proxy.sessions.matching import Requester, ResolvedSession
 from proxy.store.epochs import Epoch
 from proxy.store.records import Assignment, Exclusion
 
 
-class Entry(Struct):
+class ClaimedRequest(Struct):
     """A request that an experiment claims, and all that is known of it."""
 
     experiment: str
-    visitor: Visitor
+    settings: Experiment
+    requester: Requester
     caller: Caller
     request: Request
-    place: Place
+    session: ResolvedSession
     started_at: float
 
     @property
     def holder(self) -> str | None:
         """The upstream that gave the reply that this request continues."""
-        return self.place.anchor.upstream if self.place.anchor else None
+        return self.session.anchor.upstream if self.session.anchor else None
 
 
-async def assignment_for(gateway: Gateway, entry: Entry) -> Assignment:
-    existing = entry.place.assignments.get(entry.experiment)
-    settles = existing and existing.exclusion == "awaiting_prompt" and entry.caller.kind == "main"
-    assignment = await _commit(gateway, entry, existing) if settles or not existing else existing
-    gateway.index.remember(assignment)
-    if assignment.epoch > gateway.epochs[entry.experiment].number:
-        await gateway.refresh()
-    return assignment
+class Enroller:
+    def __init__(self, index: SessionIndex, on_enrolled: Callable[[Assignment], None]) -> None:
+        self.epochs: dict[str, Epoch] = {}  # each experiment's newest
+        self._index = index
+        self._on_enrolled = on_enrolled
+
+    async def refresh(self) -> None:
+        self.epochs.update(await self._index.latest_epochs())
+
+    async def assignment_for(self, claimed: ClaimedRequest) -> Assignment:
+        epoch = self.epochs[claimed.experiment]
+        pinned = _pinned_arm(epoch, claimed.requester)
+        held = claimed.session.assignments.get(claimed.experiment)
+        if claimed.requester.opt_out:
+            held = held or _undrawn(epoch, claimed, "pinned")
+        else:
+            if not held or (held.exclusion == "awaiting_prompt" and claimed.caller.kind == "main"):
+                held = await self._commit(claimed, held)
+            self._index.remember(held)
+        if held.epoch > self.epochs[claimed.experiment].number:
+            with suppress(Unavailable):
+                await self.refresh()
+        # A session pinned midway still counts for the arm that it drew.
+        return structs.replace(held, arm=pinned) if pinned else held
+
+    async def _commit(self, claimed: ClaimedRequest, early: Assignment | None) -> Assignment:
+        try:
+            while True:
+                epoch = self.epochs[claimed.experiment]
+                proposal = _propose(epoch, claimed, early)
+                if assignment := await self._index.assign(proposal, epoch.number):
+                    if assignment is proposal and proposal.enrolled:
+                        self._on_enrolled(proposal)
+                    return assignment
+                await self.refresh()
+                early = await self._index.assignment(proposal.session_id, claimed.experiment)
+        except Unavailable:
+            known = early or self._index.recall(claimed.session.id).get(claimed.experiment)
+            assignment = known or _undrawn(epoch, claimed, "outage")
+            self._index.assign_later(assignment)
+            return assignment
 
 
-def undrawn(epoch: Epoch, entry: Entry, exclusion: Exclusion) -> Assignment:
-    inherited = entry.place.forked_from.get(entry.experiment)
-    arm = inherited.arm if inherited else routing.named_arm(epoch, entry.request.model)
-    if entry.request.sealed:
-        arm = routing.arm_on(epoch, entry.holder, arm)
+def _undrawn(epoch: Epoch, claimed: ClaimedRequest, exclusion: Exclusion) -> Assignment:
+    inherited = claimed.session.forked_from.get(claimed.experiment)
+    arm = inherited.arm if inherited else routing.named_arm(epoch, claimed.request.model)
+    if claimed.request.sealed:
+        arm = routing.arm_on(epoch, claimed.holder, arm)
     return Assignment(
-        session_id=entry.place.session_id,
-        experiment=entry.experiment,
+        session_id=claimed.session.id,
+        experiment=claimed.experiment,
         epoch=epoch.number,
-        arm=pinned_arm(epoch, entry.visitor) or arm,
+        arm=_pinned_arm(epoch, claimed.requester) or arm,
         probability=None,
         levels=inherited.levels if inherited else "{}",
         exclusion=exclusion,
-        user_name=entry.visitor.user,
-        client=entry.caller.client,
-        started_at=entry.started_at,
-        entry_chars=sum(len(part) for m in entry.request.messages for part in m.parts),
+        user_name=claimed.requester.user,
+        client=claimed.caller.client,
+        started_at=claimed.started_at,
+        entry_chars=sum(len(part) for m in claimed.request.messages for part in m.parts),
     )
 
 
-def pinned_arm(epoch: Epoch, visitor: Visitor) -> str | None:
-    arm = visitor.pinned_arm
+def _pinned_arm(epoch: Epoch, requester: Requester) -> str | None:
+    arm = requester.pinned_arm
     if arm is not None and arm not in epoch.arms.weights:
         message = f"There is no arm {arm!r} to pin. The arms are: {', '.join(epoch.arms.weights)}"
         raise RequestError(400, "unknown_arm", message)
     return arm
 
 
-async def _commit(gateway: Gateway, entry: Entry, early: Assignment | None) -> Assignment:
-    try:
-        while True:
-            epoch = gateway.epochs[entry.experiment]
-            proposal = _propose(gateway, epoch, entry, early)
-            if assignment := await gateway.index.assign(proposal, epoch.number):
-                if assignment is proposal and proposal.enrolled:
-                    gateway.metrics.count_session(proposal)
-                return assignment
-            gateway.epochs |= await gateway.index.latest_epochs()
-            early = await gateway.index.assignment(proposal.session_id, entry.experiment)
-    except Unavailable:
-        known = early or gateway.index.recall(entry.place.session_id).get(entry.experiment)
-        assignment = known or undrawn(epoch, entry, "outage")
-        gateway.index.assign_later(assignment)
-        return assignment
-
-
-def _propose(gateway: Gateway, epoch: Epoch, entry: Entry, early: Assignment | None) -> Assignment:
+def _propose(epoch: Epoch, claimed: ClaimedRequest, early: Assignment | None) -> Assignment:
     """`early` is a draw made for a side request that came before the first prompt."""
-    exclusion = _exclusion(gateway, epoch, entry)
-    proposal = undrawn(epoch, entry, exclusion or "awaiting_prompt")
+    exclusion = _exclusion(epoch, claimed)
+    proposal = _undrawn(epoch, claimed, exclusion or "awaiting_prompt")
     if exclusion:
         return proposal
     if early and early.epoch == epoch.number:
@@ -104,25 +122,25 @@ def _propose(gateway: Gateway, epoch: Epoch, entry: Entry, early: Assignment | N
         arm=arm,
         levels=levels,
         probability=epoch.arms.probabilities[arm],
-        exclusion=None if entry.caller.kind == "main" else "awaiting_prompt",
+        exclusion=None if claimed.caller.kind == "main" else "awaiting_prompt",
     )
 
 
-def _exclusion(gateway: Gateway, epoch: Epoch, entry: Entry) -> Exclusion | None:
+def _exclusion(epoch: Epoch, claimed: ClaimedRequest) -> Exclusion | None:
     """Why not to draw. It rests only on what was so before the draw."""
-    place, request = entry.place, entry.request
-    if entry.visitor.pinned_arm:
+    session, request = claimed.session, claimed.request
+    if claimed.requester.pinned_arm:
         return "pinned"
     if epoch.overrides.promoted:
         return "promoted"
-    if place.forked_from:
+    if session.forked_from:
         return "fork"
-    continues = entry.caller.has_history or bool(request.body.get("previous_response_id"))
-    began_elsewhere = (continues and not place.anchor) or any(
-        assignment.exclusion == "history" for assignment in place.assignments.values()
+    continues = claimed.caller.has_history or bool(request.body.get("previous_response_id"))
+    began_elsewhere = (continues and not session.anchor) or any(
+        assignment.exclusion == "history" for assignment in session.assignments.values()
     )
-    if began_elsewhere and not gateway.config.experiments[entry.experiment].enroll_with_history:
+    if began_elsewhere and not claimed.settings.enroll_with_history:
         return "history"
-    if request.sealed and not routing.arms_share_upstream(epoch, entry.holder):
+    if request.sealed and not routing.arms_share_upstream(epoch, claimed.holder):
         return "held_state"
     return None

@@ -1,5 +1,5 @@
 """The serving process: the only part of the proxy that owns sockets.
 
-A request passes `access`, is placed in a session by `sessions` and on an arm by `enrolment`, goes
-out through `upstream` and comes back through `relay`. `turns` ties these together.
+A request passes `access`. `turns` finds its session and its arm, and `attempt` has it relayed and
+logs what came of that.
 """

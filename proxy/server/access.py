@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from proxy.config.serving import Server, is_loopback
 from proxy.errors import RequestError
+from proxy.protocols import KEY_HEADERS
+from proxy.sessions.matching import Requester
 from proxy.store.keys import KEY_PREFIX
 from proxy.store.records import ClientKey, key_hash
 from proxy.transport.headers import bare_token
@@ -14,22 +15,13 @@ from proxy.transport.headers import bare_token
 MAX_NAME_CHARS = 256
 
 
-class Visitor(NamedTuple):
-    user: str | None
-    session_name: str | None
-    opt_out: bool
-    pinned_arm: str | None
-
-
 def presented_keys(headers: Mapping[str, str]) -> list[str]:
     """The hashes of whatever looks like a netlift key."""
-    tokens = (
-        bare_token(headers.get(n, "")) for n in ("x-netlift-key", "authorization", "x-api-key")
-    )
+    tokens = (bare_token(headers.get(name, "")) for name in ("x-netlift-key", *KEY_HEADERS))
     return [key_hash(token) for token in tokens if token.startswith(KEY_PREFIX)]
 
 
-def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientKey]) -> Visitor:
+def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientKey]) -> Requester:
     """Keys are required from the moment that one exists, so revoking the last opens nothing."""
     key = None
     if keys:
@@ -41,7 +33,7 @@ def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientK
     else:
         refuse_web_pages(headers, server)
     opt_out = headers.get("x-netlift-opt-out", "").lower() not in ("", "0", "false", "no")
-    return Visitor(
+    return Requester(
         user=key.user_name if key else _name(headers, "x-netlift-user"),
         session_name=_name(headers, "x-netlift-session"),
         opt_out=opt_out or bool(key and key.opt_out),

@@ -8,24 +8,17 @@ from functools import partial
 from aiohttp import web
 
 from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS
+from proxy.protocols import PROTOCOLS, guess_protocol
 from proxy.server import access, own_routes, side_routes
-from proxy.server.access import Visitor
 from proxy.server.bodies import json_response
 from proxy.server.gateway import Gateway
 from proxy.server.turns import serve_turn
 
 logger = logging.getLogger(__name__)
 
-Handler = Callable[[Gateway, web.Request, Visitor], Awaitable[web.StreamResponse]]
+Handler = Callable[..., Awaitable[web.StreamResponse]]  # of a gateway, a request and a requester
 
 _ROUTES: tuple[tuple[str, str, Handler], ...] = (
-    ("POST", "/v1/chat/completions", partial(serve_turn, api="chat")),
-    ("POST", "/v1/responses", partial(serve_turn, api="responses")),
-    ("POST", "/v1/responses/compact", partial(serve_turn, api="responses", subroute="/compact")),
-    ("POST", "/v1/responses/input_tokens", partial(side_routes.count_tokens, api="responses")),
-    ("POST", "/v1/messages", partial(serve_turn, api="messages")),
-    ("POST", "/v1/messages/count_tokens", partial(side_routes.count_tokens, api="messages")),
     ("POST", "/v1/feedback", own_routes.feedback),
     ("POST", "/v1/conversations", side_routes.create_conversation),
     ("GET", "/v1/models", own_routes.list_models),
@@ -41,6 +34,14 @@ def build_app(gateway: Gateway) -> web.Application:
     app = web.Application()
     app.router.add_get("/healthz", partial(_status, gateway, own_routes.health))
     app.router.add_get("/metrics", partial(_status, gateway, own_routes.metrics))
+    for api, protocol in PROTOCOLS.items():
+        handlers: dict[str | None, Handler] = {
+            protocol.path: partial(serve_turn, api=api),
+            protocol.compact_path: partial(serve_turn, api=api, subroute="/compact"),
+            protocol.count_path: partial(side_routes.count_tokens, api=api),
+        }
+        for path in filter(None, handlers):
+            app.router.add_post(f"/v1{path}", partial(_serve, gateway, handlers[path]))
     for method, path, handler in _ROUTES:
         app.router.add_route(method, path, partial(_serve, gateway, handler))
     app.router.add_route("*", "/{rest:.*}", _unknown_route)
@@ -85,8 +86,7 @@ async def _unknown_route(http: web.Request) -> web.Response:
 
 
 def _refusal(http: web.Request, error: RequestError) -> web.Response:
-    anthropic = http.path.startswith("/v1/messages") or "anthropic-version" in http.headers
-    protocol = PROTOCOLS["messages" if anthropic else "chat"]
+    protocol = guess_protocol(http.path, http.headers)
     body = protocol.error_body(error.status, error.code, str(error))
     response = json_response(body, error.status)
     if http.content.exception():

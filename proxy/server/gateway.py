@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from proxy.assignment.enrolment import Enroller
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.masking import Masker
@@ -13,7 +14,7 @@ from proxy.recording.recorder import Recorder
 from proxy.recording.writer import Writer
 from proxy.server.metrics import Metrics
 from proxy.sessions.index import SessionIndex, Unavailable
-from proxy.sessions.matching import Sessions
+from proxy.sessions.tracking import SessionTracker
 from proxy.store.drivers import Driver
 from proxy.store.epochs import Epoch, configured_epoch
 from proxy.store.log import Log
@@ -61,13 +62,14 @@ def _identity(path: Path | None) -> int | None:
 class Gateway:
     def __init__(self, config: Config, path: Path, log: Log, driver: Driver) -> None:
         self.config = config
-        self.epochs: dict[str, Epoch] = {}
         self.keys: dict[str, ClientKey] = {}
         self.metrics = Metrics()
         self.upstreams = Upstreams(config.server)
         self.writer = Writer(Recorder(log, Masker(guess=False)), self.metrics.observe)
         self.index = SessionIndex(driver, self.writer)
-        self.sessions = Sessions(self.index)
+        self.sessions = SessionTracker(self.index)
+        self.enroller = Enroller(self.index, self.metrics.count_session)
+        self.epochs = self.enroller.epochs
         self.config_problem: str | None = None
         self._path = path
         self._log = log
@@ -84,7 +86,7 @@ class Gateway:
     async def refresh(self) -> None:
         """Take up what other processes have changed: epochs and keys."""
         with suppress(Unavailable):
-            self.epochs |= await self.index.latest_epochs()
+            await self.enroller.refresh()
             self.keys = await self.index.client_keys()
 
     def request_reload(self) -> None:

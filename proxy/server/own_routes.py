@@ -8,12 +8,11 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from proxy.errors import RequestError
 from proxy.protocols import wire
 from proxy.protocols.turn import Json
-from proxy.server.access import Visitor
 from proxy.server.bodies import json_response, read_body
 from proxy.server.gateway import Gateway
 from proxy.server.side_routes import pass_through
 from proxy.sessions.index import Unavailable
-from proxy.sessions.matching import name_key, state_key
+from proxy.sessions.matching import Requester, name_key, state_key
 
 _FEEDBACK_NAME = re.compile(r"\w[\w .-]{0,63}")
 
@@ -38,19 +37,23 @@ def metrics(gateway: Gateway) -> web.Response:
     return web.Response(body=gateway.metrics.exposition(), headers=headers)
 
 
-async def list_models(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+async def list_models(
+    gateway: Gateway, http: web.Request, requester: Requester
+) -> web.StreamResponse:
     """The names that clients may ask for. Arms' models are not among them."""
     patterns = [m for experiment in gateway.config.experiments.values() for m in experiment.models]
     names = [pattern for pattern in patterns if not set("*?[") & set(pattern)]
     if not names and gateway.config.server.default_upstream:
-        return await pass_through(gateway, http, visitor)
+        return await pass_through(gateway, http, requester)
     return json_response({"object": "list", "data": list(map(_model, names)), "has_more": False})
 
 
-async def show_model(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+async def show_model(
+    gateway: Gateway, http: web.Request, requester: Requester
+) -> web.StreamResponse:
     if gateway.config.claimant(name := http.match_info["name"]):
         return json_response(_model(name))
-    return await pass_through(gateway, http, visitor)
+    return await pass_through(gateway, http, requester)
 
 
 def _model(name: str) -> Json:
@@ -59,9 +62,9 @@ def _model(name: str) -> Json:
     return openai | {"type": "model", "display_name": name, "created_at": "1970-01-01T00:00:00Z"}
 
 
-async def feedback(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+async def feedback(gateway: Gateway, http: web.Request, requester: Requester) -> web.StreamResponse:
     body = wire.decode_request(await read_body(http, gateway.config.server))
-    session = body.get("session") or body.get("session_id") or visitor.session_name
+    session = body.get("session") or body.get("session_id") or requester.session_name
     name, value = body.get("name"), body.get("value")
     if not isinstance(session, str):
         raise _invalid('Name the "session": a reply\'s x-netlift-session, or your own id for it')
@@ -71,9 +74,9 @@ async def feedback(gateway: Gateway, http: web.Request, visitor: Visitor) -> web
         )
     if not (isinstance(value, int | float) and 0 <= value <= 1):
         raise _invalid('"value" must be true, false, or a number from 0 to 1 where 1 is best')
-    keys = [name_key(visitor.user, session), state_key(visitor.user, session)]
-    known = await gateway.index.look_up(keys)
-    link = max((link for links in known.links.values() for link in links), default=None)
+    keys = [name_key(requester.user, session), state_key(requester.user, session)]
+    found = await gateway.index.look_up(keys)
+    link = max((link for links in found.links.values() for link in links), default=None)
     try:
         if link is None and gateway.index.problem:
             raise Unavailable

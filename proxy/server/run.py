@@ -108,7 +108,7 @@ async def _serve(
             stop.set()
         watcher = asyncio.create_task(gateway.watch())
         try:
-            gateway.epochs = await gateway.index.latest_epochs()
+            await gateway.enroller.refresh()
             gateway.keys = await gateway.index.client_keys()
             await gateway.catch_up()
             if config.server.preload_translator:

@@ -10,17 +10,16 @@ from msgspec import structs
 from proxy.assignment import routing
 from proxy.config import Api
 from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols import PROTOCOLS, guess_protocol, wire
 from proxy.protocols.turn import Json, Usage
-from proxy.server.access import Visitor
 from proxy.server.bodies import read_body
 from proxy.server.gateway import Gateway
-from proxy.server.turns import plan
-from proxy.sessions.matching import new_session_id, owned_key, state_key
+from proxy.server.turns import plan_request
+from proxy.sessions.matching import Requester, new_session_id, owned_key, state_key
 from proxy.store.records import Link, new_turn_id
 from proxy.upstream import relay
 from proxy.upstream.deadline import Deadline
-from proxy.upstream.relay import ClientGone, StreamRelay, UpstreamFailure
+from proxy.upstream.relay import ClientGone, Relay, RelayFailure
 from proxy.upstream.shaping import shape
 
 _LATE_USAGE = f"""
@@ -29,25 +28,28 @@ _LATE_USAGE = f"""
 
 
 async def count_tokens(
-    gateway: Gateway, http: web.Request, visitor: Visitor, api: Api
+    gateway: Gateway, http: web.Request, requester: Requester, api: Api
 ) -> web.StreamResponse:
     """Counted by the session's own model, if it has one yet. It causes no draw."""
     raw = await read_body(http, gateway.config.server)
-    call, (route, *_), _ = await plan(gateway, http, visitor._replace(opt_out=True), api, raw)
+    unlogged = requester._replace(opt_out=True)
+    plan, (route, *_), _ = await plan_request(gateway, http, unlogged, api, raw)
     if not route.upstream.speaks(api):
         raise RequestError(404, "unsupported_route", "This session's upstream cannot count tokens")
-    body = shape(raw, call.request, route.model, route.upstream, ()).body
+    body = shape(raw, plan.request, route.model, route.upstream, ()).body
     return await forward(gateway, http, route.upstream_name, api, body)
 
 
-async def stored_state(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+async def stored_state(
+    gateway: Gateway, http: web.Request, requester: Requester
+) -> web.StreamResponse:
     """A response or a conversation, from the upstream that holds it."""
-    known = await gateway.index.look_up([state_key(visitor.user, http.match_info["id"])])
-    link = max((link for links in known.links.values() for link in links), default=None)
+    keys = [state_key(requester.user, http.match_info["id"])]
+    link = (await gateway.index.look_up(keys)).newest(keys)
     body = await read_body(http, gateway.config.server)
     if link is None or link.upstream not in gateway.config.upstreams:
         # The upstream's key is shared, so it would hand over another user's state.
-        if gateway.keys or visitor.user or not gateway.config.server.default_upstream:
+        if gateway.keys or requester.user or not gateway.config.server.default_upstream:
             raise RequestError(404, "not_found", "No response or conversation of yours has this id")
         return await forward(gateway, http, _default_upstream(gateway), "responses", body)
     if not gateway.config.upstreams[link.upstream].speaks("responses"):
@@ -61,7 +63,7 @@ async def stored_state(gateway: Gateway, http: web.Request, visitor: Visitor) ->
 
 
 async def create_conversation(
-    gateway: Gateway, http: web.Request, visitor: Visitor
+    gateway: Gateway, http: web.Request, requester: Requester
 ) -> web.StreamResponse:
     """No model is named yet, so it goes where a control arm could continue it."""
     config = gateway.config
@@ -78,13 +80,15 @@ async def create_conversation(
     body = await read_body(http, config.server)
     response = await forward(gateway, http, upstream, "responses", body)
     if conversation := wire.as_text(_json_body(response).get("id")):
-        keys = (state_key(visitor.user, conversation), owned_key(conversation))
+        keys = (state_key(requester.user, conversation), owned_key(conversation))
         place = (new_turn_id(), new_session_id(), upstream)
         await gateway.index.link([Link(key, *place) for key in keys])
     return response
 
 
-async def pass_through(gateway: Gateway, http: web.Request, visitor: Visitor) -> web.StreamResponse:
+async def pass_through(
+    gateway: Gateway, http: web.Request, requester: Requester
+) -> web.StreamResponse:
     segments = [part for part in unquote(http.path).replace("\\", "/").lower().split("/") if part]
     if {".", ".."} & set(segments):
         raise RequestError(404, "not_found", "A path may not hold dot segments")
@@ -93,8 +97,7 @@ async def pass_through(gateway: Gateway, http: web.Request, visitor: Visitor) ->
         raise RequestError(404, "not_found", "No response or conversation of yours has this id")
     upstream = _default_upstream(gateway)
     body = await read_body(http, gateway.config.server)
-    api: Api = "messages" if "anthropic-version" in http.headers else "chat"
-    return await forward(gateway, http, upstream, api, body)
+    return await forward(gateway, http, upstream, guess_protocol("", http.headers).api, body)
 
 
 async def forward(
@@ -124,16 +127,15 @@ async def forward(
             response = web.StreamResponse(status=reply.status, headers=headers)
             await response.prepare(http)
             if shown_model:
+                blinding = Relay(PROTOCOLS[api], server, gateway.key_masker, shown_model)
                 with suppress(ClientGone):
-                    await StreamRelay(PROTOCOLS[api], shown_model).run(
-                        reply, response, deadline, limit
-                    )
+                    await blinding.pass_events(reply, response, deadline)
                 return response
             async for chunk in reply.content.iter_any():
                 deadline.progress()
                 await response.write(chunk)
             return response
-    except (UpstreamFailure, TimeoutError, aiohttp.ClientError, ConnectionError) as error:
+    except (RelayFailure, TimeoutError, aiohttp.ClientError, ConnectionError) as error:
         if response is None:
             failure = relay.explain(error, deadline, answered=False)
             raise RequestError(failure.status, failure.code, str(failure)) from None

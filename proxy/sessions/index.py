@@ -10,12 +10,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import msgspec
-from msgspec import Struct, structs
+from msgspec import structs
 
-from proxy.recording.writer import Writer
+from proxy.sessions.matching import Lookup
 from proxy.store.drivers import Driver, Rows
 from proxy.store.epochs import Epoch
 from proxy.store.log import insert_sql
@@ -28,6 +28,8 @@ _REMEMBERED_LINKS = 20_000
 _REMEMBERED_SESSIONS = 5_000
 
 _COLUMNS = Assignment.__struct_fields__
+_ASSIGNMENT = ", ".join(f"a.{column}" for column in _COLUMNS)
+_KEYS = f"SELECT {', '.join(ClientKey.__struct_fields__)} FROM client_keys"
 # A draw counts only under the newest epoch, so a pause takes hold at once on every replica.
 _ASSIGN = f"""
     INSERT INTO assignments ({", ".join(_COLUMNS)}) SELECT {", ".join("?" * len(_COLUMNS))}
@@ -58,20 +60,22 @@ class Unavailable(Exception):
     """The database did not answer, or not in time."""
 
 
-class Known(Struct):
-    links: dict[bytes, list[Link]] = {}
-    assignments: dict[str, dict[str, Assignment]] = {}  # by session, then experiment
+class BackgroundWriter(Protocol):
+    problem: str | None
+
+    def defer(self, sql: str, row: Sequence[Any]) -> None: ...
 
 
 @lru_cache(maxsize=256)
 def _lookup_sql(keys: int, links: int) -> str:
     newest = f"SELECT * FROM links WHERE key = ? ORDER BY turn_id DESC LIMIT {links}"
     found = " UNION ALL ".join(f"SELECT * FROM ({newest}) AS k{n}" for n in range(keys))
-    return f"SELECT * FROM ({found}) AS l LEFT JOIN assignments AS a ON a.session_id = l.session_id"
+    joined = f"({found}) AS l LEFT JOIN assignments AS a ON a.session_id = l.session_id"
+    return f"SELECT l.*, {_ASSIGNMENT} FROM {joined}"
 
 
 class SessionIndex:
-    def __init__(self, driver: Driver, writer: Writer) -> None:
+    def __init__(self, driver: Driver, writer: BackgroundWriter) -> None:
         self.problem: str | None = None
         self._driver = driver
         self._writer = writer
@@ -80,8 +84,8 @@ class SessionIndex:
         self._links: OrderedDict[bytes, Link] = OrderedDict()
         self._assignments: OrderedDict[str, dict[str, Assignment]] = OrderedDict()
 
-    async def look_up(self, keys: Sequence[bytes], links_per_key: int = LINKS_PER_KEY) -> Known:
-        known = Known()
+    async def look_up(self, keys: Sequence[bytes], links_per_key: int = LINKS_PER_KEY) -> Lookup:
+        found = Lookup()
         try:
             rows = await self._read(_lookup_sql(len(keys), links_per_key), keys) if keys else ()
         except Unavailable:
@@ -89,17 +93,17 @@ class SessionIndex:
         for row in rows:
             link = Link(*row[:5])
             # A session in several experiments has a row for each.
-            if link not in (links := known.links.setdefault(link.key, []))[-LINKS_PER_KEY:]:
+            if link not in (links := found.links.setdefault(link.key, []))[-LINKS_PER_KEY:]:
                 links.append(link)
             if row[5] is not None:
-                known.assignments.setdefault(link.session_id, {})[row[6]] = Assignment(*row[5:])
+                found.assignments.setdefault(link.session_id, {})[row[6]] = Assignment(*row[5:])
         if self.problem or time.monotonic() < self._behind_until:
             for link in filter(None, map(self._links.get, keys)):
-                if link not in (links := known.links.setdefault(link.key, [])):
+                if link not in (links := found.links.setdefault(link.key, [])):
                     links.append(link)
-                stored = known.assignments.get(link.session_id, {})
-                known.assignments[link.session_id] = self.recall(link.session_id) | stored
-        return known
+                stored = found.assignments.get(link.session_id, {})
+                found.assignments[link.session_id] = self.recall(link.session_id) | stored
+        return found
 
     async def own_links(self, key: bytes, session_id: str) -> list[Link]:
         """One session's newest links, of a key that many sessions have."""
@@ -129,7 +133,7 @@ class SessionIndex:
         return None if unsettled else existing
 
     async def assignment(self, session_id: str, experiment: str) -> Assignment | None:
-        sql = "SELECT * FROM assignments WHERE session_id = ? AND experiment = ?"
+        sql = f"SELECT {_ASSIGNMENT} FROM assignments AS a WHERE session_id = ? AND experiment = ?"
         rows = await self._read(sql, (session_id, experiment))
         return Assignment(*rows[0]) if rows else None
 
@@ -165,7 +169,7 @@ class SessionIndex:
         return {epoch.experiment: epoch for epoch in epochs}
 
     async def client_keys(self) -> dict[str, ClientKey]:
-        return {row[0]: ClientKey(*row) for row in await self._read("SELECT * FROM client_keys")}
+        return {row[0]: ClientKey(*row) for row in await self._read(_KEYS)}
 
     async def check(self) -> None:
         """See whether a failed database is back, so that no request has to wait to find out."""

@@ -1,6 +1,8 @@
 import pytest
 
+from proxy.store.log import Log
 from tests.support.pairs import three_upstreams
+from tests.support.proxy import Proxy, two_arms
 from tests.support.upstream import Upstream
 
 
@@ -25,3 +27,17 @@ def scripted(shared_upstream):
     yield shared_upstream
     shared_upstream.forget()
     shared_upstream.script = script
+
+
+@pytest.fixture(scope="module")
+def relay(shared_upstream, tmp_path_factory):
+    """One proxy for a module, in front of `scripted`."""
+    config = two_arms(shared_upstream.url, server='default_upstream = "scripted"')
+    with Proxy(tmp_path_factory.mktemp("relay"), config) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def log(database_url):
+    with Log(database_url, create=True) as opened:
+        yield opened

@@ -215,6 +215,7 @@ def test_a_fallback_keeps_the_session_alive_and_the_failure_stays_with_its_arm(s
         ("a", 200),
         ("b", 200),
     ]
+    assert [t["fallback"] for t in session["turns"]] == [session["turns"][1]["id"], None, None]
 
 
 def test_a_reload_and_a_refused_config_drop_no_stream(proxy, upstream):
