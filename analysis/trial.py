@@ -2,10 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec import Struct
 
 from proxy.store.epochs import Epoch
+
+TaskEnding = Literal[
+    "accepted",
+    "checks_passed",  # after the last edit
+    "no_evidence",
+    "pushback",  # with no sign that it was repaired
+    "checks_failed",
+    "request_failed",
+    "left",  # for another model
+]
+ENDING_VALUES: dict[TaskEnding, float] = {
+    "accepted": 1.0,
+    "checks_passed": 0.75,
+    "no_evidence": 0.5,
+    "pushback": 0.0,
+    "checks_failed": 0.0,
+    "request_failed": 0.0,
+    "left": 0.0,
+}
 
 
 class HumanSignals(Struct, gc=False, omit_defaults=True):
@@ -26,6 +46,11 @@ class HumanSignals(Struct, gc=False, omit_defaults=True):
     signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
     follow_ups: int = 0  # messages typed after the first prompt
     left_silently: bool = False  # the last task is unconfirmed, and their last message is neutral
+
+    # For score 2. They stop at a move to another model.
+    reactions: int = 0  # exchanges that got one, up to 20
+    pushbacks: int = 0  # of those
+    endings: tuple[TaskEnding, ...] = ()  # one for each task, up to 20
 
 
 class SessionOutcome(Struct, gc=False, omit_defaults=True):
@@ -63,6 +88,13 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     failure_runs: int = 0
     recovered_runs: int = 0
     recovery_steps: int = 0
+
+    # For score 2. They stop at a move to another model.
+    scored_calls: int = 0  # up to 100; no reads, and each kind of check only by its last run
+    good_calls: int = 0  # of those, the ones that were well formed and did not fail
+    checks: int = 0  # runs of tests, a build, a linter or a type checker
+    moved: bool = False  # the person left for another model
+    had_person: bool = False  # someone answered, interrupted or refused the agent
 
     # People. None where messages were not read.
     human: HumanSignals | None = None
