@@ -23,8 +23,9 @@ def test_help_lists_every_command_and_imports_none():
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "import 'netlift.commands'" in result.stderr
     assert "import 'netlift.commands." not in result.stderr
-    for module in pkgutil.iter_modules(commands.__path__):
-        assert f"\n  {module.name.rstrip('_')} " in result.stdout
+    modules = {module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__)}
+    for name in modules - {"controls"} | {"pause", "resume", "promote"}:
+        assert f"\n  {name} " in result.stdout
     assert "Run the proxy.\n" in result.stdout
 
 
