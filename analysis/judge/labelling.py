@@ -25,6 +25,7 @@ _INSTRUCTIONS = "\n".join(
         "",
         "Several of these can be true. For most messages none is. The person:",
         *(f"- {label}: {definition}" for label, definition in DEFINITIONS.items()),
+        "- accepts: asks to commit, push, merge or open a pull request for the work just done.",
         "",
         "strength: how strongly any feedback is put.",
         "flow: `builds` if the message asks for the next step on top of the result, `new` if it "
@@ -44,6 +45,7 @@ class MessageLabels(Struct):
     topic: Literal[
         "planning", "tool_use", "formatting", "wrong_result", "incomplete", "speed", "other"
     ]
+    accepts: bool = False
 
 
 class LlmJudge:
@@ -89,4 +91,5 @@ def _reading(verdict: MessageLabels) -> Reading:
         moves_on=verdict.flow in ("builds", "new") and not faults,
         off_topic=verdict.flow == "off" and not labels,
         topic=verdict.topic if verdict.complaint else None,
+        accepts=verdict.accepts,
     )

@@ -184,6 +184,7 @@ def _strict_schema(answer: type[msgspec.Struct]) -> Json:
         if fields := definition.get("properties"):
             definition |= {"required": list(fields), "additionalProperties": False}
             for field in fields.values():
+                field.pop("default", None)
                 choice = field.get("items", field)
                 if isinstance(choice.get("enum", [None])[0], str):
                     choice["type"] = "string"

@@ -45,6 +45,8 @@ class Reading:
     """It is chat that has nothing to do with the work. Such a message has no labels."""
     topic: str | None
     """One of `TOPICS` for a complaint, else None."""
+    accepts: bool = False
+    """It asks to commit, push, merge or open a pull request for the work just done."""
 
 
 def silence() -> Reading:

@@ -13,6 +13,7 @@ from analysis.language.reading import Utterance
 from proxy.errors import NetliftError
 
 _CHUNK = 256
+_PRINTED = ("labels", "new_task", "accepts")
 
 
 @click.command()
@@ -28,7 +29,7 @@ def command(messages: BinaryIO, encoder: Path | None) -> None:
     """Label follow-up messages: confirmation, praise, complaint, correction.
 
     Reads JSON lines {"text", "previous_assistant"} from FILE or standard input, and prints
-    {"labels": [...], "new_task": bool} for each, in order.
+    {"labels": [...], "new_task": bool, "accepts": bool} for each, in order.
     """
     utterances = _parse(messages)
     if not utterances:
@@ -36,7 +37,7 @@ def command(messages: BinaryIO, encoder: Path | None) -> None:
     classifier = Classifier.load(encoder)
     for start in range(0, len(utterances), _CHUNK):
         for reading in classifier.read(utterances[start : start + _CHUNK]):
-            print(json.dumps({"labels": reading.labels, "new_task": reading.new_task}))
+            print(json.dumps({field: getattr(reading, field) for field in _PRINTED}))
         sys.stdout.flush()
 
 

@@ -43,9 +43,9 @@ def test_labels_lines_in_order_from_the_cache_alone(encoder_folder, refusing_hub
     )
     result = classify(data.encode(), HF_ENDPOINT=url)
     assert [json.loads(line) for line in result.stdout.splitlines()] == [
-        {"labels": ["complaint"], "new_task": False},
-        {"labels": [], "new_task": False},
-        {"labels": ["confirmation"], "new_task": False},
+        {"labels": ["complaint"], "new_task": False, "accepts": False},
+        {"labels": [], "new_task": False, "accepts": False},
+        {"labels": ["confirmation"], "new_task": False, "accepts": False},
     ]
     assert (result.returncode, result.stderr, requests) == (0, b"", [])
 
