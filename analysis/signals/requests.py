@@ -22,6 +22,7 @@ class BilledRequest(Struct, array_like=True, gc=False):
     model: str  # what prices it where no arm does, as in imported history
     started_at: float
     usage: Usage
+    stated_cost: float | None = None
 
 
 class ArmPrice(NamedTuple):
@@ -77,7 +78,9 @@ def _requests(turns: Sequence[Turn]) -> list[list[Turn]]:
 
 def billed_requests(counted: CountedTurns) -> list[BilledRequest]:
     return [
-        BilledRequest(t.arm, t.served_model or t.requested_model, t.started_at, _usage(t))
+        BilledRequest(
+            t.arm, t.served_model or t.requested_model, t.started_at, _usage(t), t.stated_cost
+        )
         for t in counted.claimed
     ]
 
@@ -94,7 +97,8 @@ def _usage(turn: Turn) -> Usage:
 
 def session_cost(billed: Sequence[BilledRequest], prices: Mapping[str, ArmPrice]) -> float | None:
     costs = [
-        turn_cost(request.usage, *prices.get(request.arm or "", (request.model, None, None)))
+        request.stated_cost
+        or turn_cost(request.usage, *prices.get(request.arm or "", (request.model, None, None)))
         for request in billed
     ]
     return sum(filter(None, costs), 0.0) if costs and None not in costs else None

@@ -202,7 +202,7 @@ def _text_facts(
     """`earlier` stands in for the turns that are pruned."""
     facts = {t.turn.id: TextFacts(t.turn.id in follow_ups) for t in counted.window}
     spoke = [logged.turn.id for logged in counted.window if logged.human_text is not None]
-    for use, findings in session_findings(within_caps(uses), texts.output, spoke):
+    for use, findings in session_findings(within_caps(uses), texts, spoke):
         facts[use.turn_id].findings[use.position or 0] = findings
     # It takes one message to accept an edit, and another to correct.
     for edit in edit_fates(counted, uses[:MOST_CALLS], texts) if len(follow_ups) > 1 else ():

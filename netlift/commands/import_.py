@@ -25,15 +25,14 @@ from proxy.store.log import Log
 def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format_name: str) -> None:
     """Read past transcripts, or an export, into the log.
 
-    PATHS are files or folders from Claude Code, Codex, mini-swe-agent, SWE-agent or `netlift
-    export`, or JSONL of OpenAI messages. What the log already holds is left alone.
+    PATHS are files or folders from Claude Code, Codex, opencode, Cline, mini-swe-agent, SWE-agent
+    or `netlift export`, or JSONL of OpenAI messages. What the log already holds is left alone.
     """
     config = load_config(config_path)
     masker = config_masker(config, guess=config.storage.mask_secrets)
     with Log(config.storage.url, create=True) as log:
         importer = Importer(Batch(log, config, masker), user and printable(user), _say)
-        for path in paths:
-            importer.add(path)
+        importer.add(*paths)
     tally = importer.tally
     if not tally.files:
         raise NetliftError("nothing was imported: no file holds a transcript in a known format")
@@ -57,10 +56,12 @@ def _say(text: str) -> None:
 
 def _summary(tally: Tally) -> str:
     formats = ", ".join(f"{name}: {count:,}" for name, count in tally.files.items())
-    forgotten = len(tally.forgotten)
+    forgotten, orphans = len(tally.forgotten), len(tally.orphans - tally.sessions)
     asides = {
         f"Seen before: {counted(tally.known_turns, 'turn')}.": tally.known_turns,
         f"Left out as forgotten: {counted(forgotten, 'session')}.": forgotten,
+        f"Left out as opted out: {counted(len(tally.opted_out), 'session')}.": len(tally.opted_out),
+        f"Sub-agents only, not counted: {counted(orphans, 'session')}.": orphans,
         f"Damaged: {counted(tally.damaged, 'place')}.": tally.damaged,
         f"Not transcripts: {counted(tally.skipped_files, 'file')}.": tally.skipped_files,
     }

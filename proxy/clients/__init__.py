@@ -3,15 +3,22 @@
 from proxy.clients.caller import Caller, identify
 from proxy.clients.client import Client
 from proxy.clients.human import human_parts, human_text
+from proxy.clients.interventions import read_interventions
 from proxy.clients.known import CLIENTS, expected_context_window, known_client
+from proxy.clients.plans import HandedPlan, handed_plan, plan_name, proposed_plans
 
 __all__ = [
     "CLIENTS",
     "Caller",
     "Client",
+    "HandedPlan",
     "expected_context_window",
+    "handed_plan",
     "human_parts",
     "human_text",
     "identify",
     "known_client",
+    "plan_name",
+    "proposed_plans",
+    "read_interventions",
 ]

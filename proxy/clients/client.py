@@ -3,14 +3,24 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 from zlib import crc32
 
 from proxy.clients.exit_codes import CommandEnd, ExitFormat
 from proxy.clients.settings import Connection, Setting
 from proxy.config import Api
-from proxy.protocols.turn import Action, Kind, Message, Request, ToolCall, ToolOutcome
+from proxy.protocols.turn import (
+    Action,
+    InterventionKind,
+    Kind,
+    Message,
+    Request,
+    ToolCall,
+    ToolOutcome,
+)
 
 Headers = Mapping[str, str]
+Denier = Literal["interruption", "rule", "person"]
 Report = tuple[Action, CommandEnd]
 ScriptEnd = tuple[ToolOutcome, list[CommandEnd]]  # and each command that it reported
 
@@ -31,6 +41,11 @@ def starts(*alternatives: str) -> re.Pattern[str]:
 
 
 NEVER = starts()
+
+
+def groups(found: re.Match[str] | None) -> str:
+    """What a template's groups caught."""
+    return "\n".join(filter(None, found.groups())).strip() if found else ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,10 +77,26 @@ class Client:
     summary: re.Pattern[str] = NEVER  # the user message that stands for compacted history
     injected: re.Pattern[str] = NEVER  # other user text that no person wrote
     wrappers: re.Pattern[str] = NEVER  # templates, each with a group around the person's words
-    expansion: re.Pattern[str] = NEVER  # the same, where the next part is the expanded template
+    # A command whose template is the next part. Its groups are `command` and `arguments`.
+    expansion: re.Pattern[str] = NEVER
     tags: tuple[str, ...] = ()  # patterns for the names of blocks that it adds; stripped for all
+    # A group around what a person typed in answer to a call. Also tried on tools' results.
+    quotations: re.Pattern[str] = NEVER
+    # Opens a fresh context with a plan from another. The group is the plan.
+    handed_plan: re.Pattern[str] = NEVER
+    # A group around the id of the session that made that plan, searched for in the same text.
+    planner: re.Pattern[str] = NEVER
+    # The plan that a call proposes: empty if its text is elsewhere, None for any other call.
+    proposed_plan: Callable[[ToolCall], str | None] = lambda _call: None
+
+    # Text that reports one, in a user message or in a reply as the client resends it.
+    interventions: Mapping[InterventionKind, re.Pattern[str]] = field(default_factory=dict)
+    # Tried in order on a result that is `denied`, to tell what denied it.
+    denials: Mapping[Denier, re.Pattern[str]] = field(default_factory=dict)
 
     formats: tuple[ExitFormat, ...] = ()
+    # Turns results that are written as user text into outputs, given the actions that await them.
+    split_outputs: Callable[[Message, Sequence[Action]], Message] = lambda message, _: message
     silent_success: bool = False  # a command that passed has no exit code
     notices: Mapping[ToolOutcome, re.Pattern[str]] = field(default_factory=dict)
 
@@ -73,6 +104,7 @@ class Client:
     polls: Mapping[str, ExitFormat | None] = field(default_factory=dict)  # tools, by name
     flagged_shells: tuple[str, ...] = ()  # tools whose result is flagged unless the command passed
     deferring_tools: tuple[str, ...] = ()  # where one is declared, undeclared tools run too
+    questions: tuple[str, ...] = ()  # tools that ask the person, so declining is no refusal
     closing_commands: tuple[str, ...] = ()  # end the task, and are then reported as not executed
 
     # Work that is not one tool call with one result. Each reader is tried for every client, told

@@ -120,3 +120,16 @@ class ToolResult(Struct, frozen=True):
         if self.outcome in ("denied", "running", "unreadable"):
             return None
         return self.outcome not in ("ok", "benign")
+
+
+InterventionKind = Literal["interrupted", "refused", "rewound", "changed_model"]
+
+
+class Intervention(Struct, frozen=True):
+    """Something done to the agent since its last reply. "rewound" covers edits and regeneration."""
+
+    kind: InterventionKind
+    by: Literal["person", "rule"] = "person"  # a rule, such as a hook, can only refuse
+    call_id: str | None = None  # the call that was refused
+    reason: str | None = None  # typed with a refusal, so human text too; empty once pruned
+    model: str | None = None  # the one that was changed to

@@ -7,18 +7,19 @@ from collections.abc import Iterator, Sequence
 from msgspec import Struct
 
 from proxy import clients, tools
-from proxy.protocols.turn import Action, Message, Request, ToolResult
+from proxy.protocols.turn import Action, Intervention, Message, Request, ToolResult
 from proxy.sessions.lineage import fingerprint
 from proxy.store.records import Turn, link_key
 
 
 class Extract(Struct):
-    """Results and prompts are keyed so that a resent one has the key that it had before."""
+    """Each fact is keyed so that a resent one has the key that it had before."""
 
     actions: list[Action]
     results: dict[int, tuple[ToolResult, int | None]]  # with the turn that issued the call
     prompts: dict[int, str]
     opening: bool
+    interventions: dict[int, Intervention] = {}
 
 
 def version(patterns: Sequence[re.Pattern[str]]) -> str:
@@ -53,12 +54,19 @@ def extract(
         asked = anchor_actions if issued_by else ()
         if issuer and not asked:
             asked = tools.read_actions(turn.client, issuer, request.tools)
-        for result in tools.read_results(turn.client, arrived, asked, patterns):
+        results = tools.read_results(turn.client, arrived, asked, patterns)
+        for result in results:
             found.results[key("result", result.call_id)] = result, issued_by
-        for message in arrived if turn.kind == "main" else ():
-            # After a failed turn, some clients add the next prompt to the unanswered message.
-            for text in clients.human_parts(turn.client, message) if message.role == "user" else ():
-                found.prompts[key("prompt", text)] = text
+        exchange = [issuer, *arrived] if issuer else arrived
+        for item in clients.read_interventions(turn.client, exchange, asked, results):
+            found.interventions[key(item.kind, item.call_id or "")] = item
+        for text in clients.human_parts(turn.client, *arrived) if turn.kind == "main" else ():
+            # That an opening prompt was sent again is a fact too, so each sending has a row.
+            found.prompts[key(f"{turn.id}" if found.opening else "prompt", text)] = text
+    # A plan stands for the first request only where the log lacks the talk that led to it.
+    if found.opening and turn.kind == "main" and not (turn.anchor_id or found.prompts):
+        plan = clients.handed_plan(turn.client, history)
+        found.prompts |= {key("plan", plan.text): plan.text} if plan else {}
     return found
 
 

@@ -116,8 +116,8 @@ class Recorder:
             self.insert("tool_calls", session, turn.id, position, *details)
         for position, (key, (result, issued_by)) in enumerate(found.results.items()):
             code = wire.as_integer(result.exit_code)
-            facts = (result.call_id, result.tool, result.outcome, code, result.is_command)
-            self.insert("tool_results", session, key, turn.id, position, issued_by, *facts)
+            ended = (result.call_id, result.tool, result.outcome, code, result.is_command)
+            self.insert("tool_results", session, key, turn.id, position, issued_by, *ended)
         for position, (key, text) in enumerate(found.prompts.items()):
             # In this shape, a plain user message and its human text are one content.
             message = {"role": "user", "content": text}
@@ -125,6 +125,10 @@ class Recorder:
             if text:
                 self._store(session, digest, message)
             self.insert("prompts", session, key, turn.id, position, digest, found.opening)
+        for position, (key, item) in enumerate(found.interventions.items()):
+            reason = item.reason and self.masker.mask_text(item.reason)
+            facts = (item.kind, item.by, item.call_id, reason, item.model)
+            self.insert("interventions", session, key, turn.id, position, *facts)
 
     def insert(self, table: str, *row: object) -> None:
         self.queue(insert_sql(table), row)

@@ -10,11 +10,14 @@ from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, wire
 from proxy.recording import extraction
 from proxy.recording.recorder import Exchange, Recorder, content_hash
+from proxy.store import sequence
 from proxy.store.log import Log
 from proxy.store.reader import LoggedResult, Session, read_bodies, read_sessions
 from proxy.store.schema import TABLES
 
 Patterns = Sequence[re.Pattern[str]]
+
+_KEYED_TABLES = [TABLES[name] for name in ("tool_results", "prompts", "interventions")]
 
 
 def read_current(log: Log, ids: Iterable[str], patterns: Patterns) -> Iterator[Session]:
@@ -47,20 +50,23 @@ def _derive_again(log: Log, session: Session, patterns: Patterns) -> None:
             typed += [] if found.opening and digest in said else [text]
             said.add(digest)
         logged.human_text = "\n".join(typed).strip() if typed else None
-        seen.update(found.results, found.prompts)
+        logged.repeats_prompt = found.opening and len(typed) < len(found.prompts)
+        logged.interventions = [v for key, v in found.interventions.items() if key not in seen]
+        seen.update(found.results, found.prompts, found.interventions)
+    sequence.add_interventions(session.turns)
 
 
 def _held_by_pruned(log: Log, session_id: str, pruned: set[int]) -> tuple[set[int], set[bytes]]:
-    """The keys of those turns' results and prompts, and the hashes of the prompts."""
+    """The keys of those turns' facts, and the hashes of the prompts."""
     if not pruned:
         return set(), set()
     with log.transaction() as connection:
-        results, prompts = (
+        results, prompts, interventions = (
             [row for row in connection.execute(query) if row.turn_id in pruned]
-            for table in (TABLES["tool_results"], TABLES["prompts"])
+            for table in _KEYED_TABLES
             for query in [select(table).where(table.c.session_id == session_id)]
         )
-    return {row.key for row in results + prompts}, {row.content for row in prompts}
+    return {row.key for row in results + prompts + interventions}, {row.content for row in prompts}
 
 
 def save_current(log: Log, patterns: Patterns) -> None:
@@ -78,7 +84,7 @@ def save_current(log: Log, patterns: Patterns) -> None:
             request = PROTOCOLS[kept.turn.api].read_request(kept.request)
             recorder.add_extract(Exchange(kept.turn, request, kept.reply))
         with log.transaction() as connection:
-            for table in (TABLES["tool_calls"], TABLES["tool_results"], TABLES["prompts"]):
+            for table in (TABLES["tool_calls"], *_KEYED_TABLES):
                 own = (table.c.session_id == session.id) & table.c.turn_id.in_(bodies)
                 connection.execute(delete(table).where(own))
             recorder.write(connection)

@@ -86,7 +86,9 @@ async def plan_request(
         anchor_id=session.anchor.turn_id if session.anchor else None,
         new_from=session.new_from,
     )
-    if not requester.opt_out:
+    if requester.opt_out:
+        await gateway.sessions.note_opt_out(caller)
+    else:
         await gateway.sessions.link_new_names(session, turn.id)
     if experiment:
         settings = config.experiments[experiment]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from proxy.clients import Caller
+from proxy.clients import Caller, handed_plan, plan_name
 from proxy.protocols.turn import Request
 from proxy.sessions import lineage
 from proxy.sessions.lineage import Match, Probe
@@ -35,11 +35,20 @@ class Clues(Struct):
     retry: bytes | None  # for a request with no name
     probes: list[Probe]
     after_last_reply: int
+    plans: list[bytes] = []  # of the plan that it opens with, and lead to the turn that proposed it
+    planners: list[bytes] = []  # the name of the session that made that plan
 
     @property
     def keys(self) -> list[bytes]:
         probed = dict.fromkeys(key for probe in self.probes for key in probe.keys)
-        return [*self.names, *self.states, *filter(None, [self.retry]), *probed]
+        return [
+            *self.names,
+            *self.states,
+            *filter(None, [self.retry]),
+            *probed,
+            *self.plans,
+            *self.planners,
+        ]
 
     @property
     def deciding_names(self) -> list[bytes]:
@@ -88,6 +97,16 @@ def owned_key(state_id: str) -> bytes:
     return link_key(None, "owned", state_id)
 
 
+def plan_key(user: str | None, name: str) -> bytes:
+    """`name` is the plan's, or that of the session that proposed it."""
+    return link_key(user, "plan", name)
+
+
+def opt_out_key(name: str) -> bytes:
+    """Keeps the client's own transcript of this session out of a later import."""
+    return link_key(None, "opted out", name)
+
+
 def new_session_id() -> str:
     return secrets.token_hex(_ID_BYTES)
 
@@ -97,7 +116,7 @@ def read_clues(
 ) -> Clues:
     user = requester.user
     names = [name_key(user, name) for name in (requester.session_name, *caller.session_ids) if name]
-    return Clues(
+    clues = Clues(
         user=user,
         names=names,
         explicit=bool(requester.session_name),
@@ -106,13 +125,20 @@ def read_clues(
         probes=lineage.probes(user, request.messages, probes),
         after_last_reply=lineage.after_last_reply(request.messages),
     )
+    if not clues.after_last_reply and (plan := handed_plan(caller.client, request.messages)):
+        clues.plans = [
+            plan_key(user, name) for name in (plan.planner, plan_name(plan.text)) if name
+        ]
+        clues.planners = [name_key(user, plan.planner)] if plan.planner else []
+    return clues
 
 
 def decide(clues: Clues, found: Lookup, continued: Container[int]) -> ResolvedSession:
     """`continued` has the turns whose replies some request has already gone on from."""
     named, match = found.newest(clues.deciding_names), found.match
     holders = _holders(found, clues.states)
-    ancestor = _ancestor(holders, match, continued)
+    planned = found.newest(clues.plans + clues.planners)
+    ancestor = planned.session_id if planned else _ancestor(holders, match, continued)
     session = ResolvedSession("", clues.after_last_reply)
     # A resumed conversation may announce its new id with a side request before it shows itself.
     if named and (clues.explicit or not ancestor or _has_begun(found, named.session_id)):
@@ -131,7 +157,10 @@ def decide(clues: Clues, found: Lookup, continued: Container[int]) -> ResolvedSe
         session.is_new = True
     session.assignments = found.assignments.get(session.id) or {}
 
-    session.anchor = holders.get(session.id)
+    proposal = found.newest(clues.plans)
+    session.anchor = (
+        proposal if proposal and proposal.session_id == session.id else holders.get(session.id)
+    )
     links = found.links | found.own_links if found.own_links else found.links
     probed = None if session.is_new else lineage.anchor(clues.probes, links, session.id)
     if probed and (not session.anchor or probed[1].turn_id > session.anchor.turn_id):

@@ -4,7 +4,7 @@ import time
 
 from cachetools import LRUCache, TTLCache
 
-from proxy.clients import Caller
+from proxy.clients import Caller, plan_name, proposed_plans
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json, Message, Reply, Request
@@ -26,6 +26,7 @@ class SessionTracker:
         self._continued: LRUCache[int, None] = LRUCache(10_000)
         # A client that hangs up retries before the database has heard of it.
         self._failed: TTLCache[bytes, list[Link]] = TTLCache(10_000, RETRY_SECONDS)
+        self._opted_out: LRUCache[bytes, None] = LRUCache(10_000)
         self._claimed: LRUCache[int, None] = LRUCache(10_000)
 
     async def find(
@@ -46,6 +47,13 @@ class SessionTracker:
         if session.names and not session.is_new:
             await self._index.link([Link(key, turn_id, session.id) for key in session.names])
             session.names = []
+
+    async def note_opt_out(self, caller: Caller) -> None:
+        """Only a hash of the client's id for the session is kept, with no user and no time."""
+        keys = map(matching.opt_out_key, caller.session_ids)
+        if new := [key for key in keys if key not in self._opted_out]:
+            self._opted_out.update(dict.fromkeys(new))
+            await self._index.link([Link(key, 0, "") for key in new])
 
     async def refuse_foreign_state(self, requester: Requester, request: Request) -> None:
         """The upstream's key is shared, so it would continue anyone's response for anyone."""
@@ -153,6 +161,9 @@ class ReplyLinks:
             self._messages = reply.messages
             for message in reply.messages[:_MAX_CHOICES]:
                 keys += lineage.reply_keys(turn.user_name, request.messages, message)
+                for plan in proposed_plans(turn.client, message):
+                    names = filter(None, (turn.label, plan and plan_name(plan)))
+                    keys += [matching.plan_key(turn.user_name, name) for name in names]
         links = {key: Link(key, turn.id, turn.session_id, turn.upstream) for key in keys}
         conversation = request.body.get("conversation")
         named = wire.as_text(conversation) or wire.as_text(wire.as_object(conversation).get("id"))

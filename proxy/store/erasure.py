@@ -30,6 +30,8 @@ _BLANK_TURN = """
     UPDATE turns SET manifest = NULL, error = substr(error, 1, 0) WHERE session_id = ? AND id = ?"""
 _BLANK_COMMANDS = """
     UPDATE tool_calls SET command = '' WHERE session_id = ? AND turn_id = ? AND command <> ''"""
+_BLANK_REASONS = """
+    UPDATE interventions SET reason = '' WHERE session_id = ? AND turn_id = ? AND reason <> ''"""
 _DROP_USE = "DELETE FROM content_uses WHERE hash = ? AND session_id = ?"
 _DROP_IF_UNUSED = """
     DELETE FROM contents
@@ -132,6 +134,7 @@ def _drop_text(connection: Connection, session_id: str, doomed: Collection[int])
     dropped = [(session_id, turn_id) for turn_id in manifests.keys() - kept]
     execute_many(connection, _BLANK_TURN, dropped)
     execute_many(connection, _BLANK_COMMANDS, dropped)
+    execute_many(connection, _BLANK_REASONS, dropped)
     execute_many(connection, _DROP_USE, ((digest, session_id) for digest in used - needed))
     execute_many(connection, _DROP_IF_UNUSED, ((digest,) for digest in used - needed))
 

@@ -11,27 +11,16 @@ from sqlalchemy import Connection, func, select, union_all
 
 from proxy.errors import NetliftError
 from proxy.protocols import PROTOCOLS, wire
-from proxy.protocols.turn import Action, Json, Message, ToolResult
-from proxy.store import packing
+from proxy.protocols.turn import Action, Intervention, Json, Message, ToolResult
+from proxy.store import packing, sequence
 from proxy.store.log import Log
 from proxy.store.records import Assignment, Turn
+from proxy.store.records import LoggedResult as LoggedResult
+from proxy.store.records import LoggedTurn as LoggedTurn
 from proxy.store.schema import TABLES
 
 _SESSIONS_AT_ONCE = 100
 _HASHES_AT_ONCE = 500
-
-
-class LoggedResult(Struct, frozen=True):
-    result: ToolResult
-    issued_by: int | None  # None if we never relayed the call
-
-
-class LoggedTurn(Struct):
-    turn: Turn
-    manifest: bytes | None
-    human_text: str | None = None  # empty if the person typed something that is now pruned
-    actions: list[Action] = []  # what its reply asked for
-    results: list[LoggedResult] = []  # those that first arrived with its request
 
 
 class Session(Struct):
@@ -107,22 +96,31 @@ def _read_batch(connection: Connection, ids: list[str]) -> list[Session]:
         )
         if logged_turn := turns.get(row.turn_id):
             logged_turn.results.append(LoggedResult(result, row.issued_by))
+    for row in rows("interventions", "position"):
+        if logged_turn := turns.get(row.turn_id):
+            logged_turn.interventions.append(Intervention(*row[4:]))
     prompts = [row for row in rows("prompts", "turn_id", "position") if row.turn_id in turns]
-    for turn_id, texts in _typed_texts(connection, prompts).items():
-        # A newer turn may keep the same words in the log, but not as this turn's.
-        turns[turn_id].human_text = "\n".join(texts).strip() if turns[turn_id].manifest else ""
+    _add_human_texts(connection, turns, prompts)
+    for session in sessions.values():
+        sequence.add_interventions(session.turns)
     return list(sessions.values())
 
 
-def _typed_texts(connection: Connection, prompts: Sequence[Any]) -> dict[int, list[str]]:
+def _add_human_texts(
+    connection: Connection, turns: dict[int, LoggedTurn], prompts: Sequence[Any]
+) -> None:
     contents = _read_contents(connection, {row.content for row in prompts})
     typed: dict[int, list[str]] = defaultdict(list)
     seen = set()
     for row in prompts:
-        if not (row.opening and (row.session_id, row.content) in seen):
+        if row.opening and (row.session_id, row.content) in seen:
+            turns[row.turn_id].repeats_prompt = True
+        else:
             typed[row.turn_id].append(contents.get(row.content, {}).get("content", ""))
         seen.add((row.session_id, row.content))
-    return typed
+    for turn_id, texts in typed.items():
+        # A newer turn may keep the same words in the log, but not as this turn's.
+        turns[turn_id].human_text = "\n".join(texts).strip() if turns[turn_id].manifest else ""
 
 
 def _read_contents(connection: Connection, hashes: Iterable[bytes]) -> dict[bytes, Any]:

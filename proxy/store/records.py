@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from proxy.config import Api
-from proxy.protocols.turn import Ending, Kind, Usage
+from proxy.protocols.turn import Action, Ending, Intervention, Kind, ToolResult, Usage
 
 # Why a session is not a unit of its experiment.
 Exclusion = Literal[
@@ -118,6 +118,7 @@ class Turn(Struct, gc=False):
     new_from: int = 0  # the first of the request's neutral messages that follows that reply
     extractor: str | None = None  # the version that derived its prompts and tool results
     fallback_id: int | None = None  # the turn that was tried because this one failed
+    stated_cost: float | None = None  # in dollars, where an imported transcript gives it
 
     @property
     def failed(self) -> bool:
@@ -130,6 +131,21 @@ class Turn(Struct, gc=False):
     def set_usage(self, usage: Usage) -> None:
         for name in Usage.__struct_fields__:
             setattr(self, name, getattr(usage, name))
+
+
+class LoggedResult(Struct, frozen=True):
+    result: ToolResult
+    issued_by: int | None  # None if we never relayed the call
+
+
+class LoggedTurn(Struct):
+    turn: Turn
+    manifest: bytes | None
+    human_text: str | None = None  # empty if the person typed something that is now pruned
+    actions: list[Action] = []  # what its reply asked for
+    results: list[LoggedResult] = []  # those that first arrived with its request
+    interventions: list[Intervention] = []  # likewise
+    repeats_prompt: bool = False  # it opens with a prompt that the session has had before
 
 
 def link_key(user: str | None, *parts: str) -> bytes:

@@ -89,6 +89,7 @@ class TurnRow(SQLModel, table=True):
     new_from: int
     extractor: str | None
     fallback_id: int | None = _big()
+    stated_cost: float | None = _real()
     manifest: bytes | None  # see packing.py; null once the text is pruned
 
 
@@ -149,6 +150,22 @@ class PromptRow(SQLModel, table=True):
     position: int
     content: bytes
     opening: bool  # no answer precedes it: a first prompt, or one restated after a compaction
+
+
+class InterventionRow(SQLModel, table=True):
+    """One that a request states, keyed like a tool result. `sequence.py` finds the others."""
+
+    __tablename__ = "interventions"
+    __table_args__ = _CLUSTERED
+    session_id: str = Field(primary_key=True)
+    key: int = _big(primary_key=True)
+    turn_id: int = _big()
+    position: int
+    kind: str
+    made_by: str
+    call_id: str | None
+    reason: str | None  # empty once the text is pruned
+    model: str | None
 
 
 class FeedbackRow(SQLModel, table=True):

@@ -32,7 +32,7 @@ def read_results(
     waiting = list(actions)
     results: list[ToolResult] = []
     for before, message in zip([None, *arrived], arrived, strict=False):
-        for output in message.outputs:
+        for output in known.split_outputs(message, waiting).outputs:
             results += _read_output(known, output, waiting, patterns)
         reports = ask_all("text_results", known, message, before, waiting)
         for action, end in _by_pattern(message, waiting, patterns) if reports is None else reports:

@@ -8,3 +8,15 @@ def summary(turn):
     ]
     typed = [">", turn["human_text"]] if turn["human_text"] else []
     return " ".join([turn["kind"], *results, *typed])
+
+
+def story(turn):
+    """The same, with each intervention after a "!"."""
+    marks = [
+        f"!{item['kind']}"
+        + "".join(f":{detail}" for detail in (item["reason"], item["model"]) if detail)
+        + " by rule" * (item["by"] == "rule")
+        for item in turn["interventions"]
+    ]
+    head, arrow, typed = summary(turn).partition(" > ")
+    return " ".join([head, *marks]) + arrow + typed

@@ -13,7 +13,7 @@ import pytest
 
 from proxy.clients import CLIENTS, known
 from proxy.protocols.turn import ToolCall
-from tests.agents.notation import summary
+from tests.agents.notation import story, summary
 from tests.support.proxy import Chat, Proxy, two_arms
 from tests.support.upstream import Say, Upstream, bash
 
@@ -48,7 +48,7 @@ def test_a_recording_is_one_session_with_every_turn_right(log, name):
     sessions = [session for session in log if session["user"] == name]
     [unit] = [session for session in sessions if session["enrolled"]]
     assert unit["client"] == RECORDINGS[name]["client"]
-    assert [summary(turn) for turn in unit["turns"]] == [e for e in expected if e[0] != "-"]
+    assert [story(turn) for turn in unit["turns"]] == [e for e in expected if e[0] != "-"]
     strays = [f"- {summary(turn)}" for s in sessions if s is not unit for turn in s["turns"]]
     assert strays == [line for line in expected if line[0] == "-"]
 

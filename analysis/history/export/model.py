@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from msgspec import UNSET, Meta, Struct, UnsetType
 
 from proxy.config import Api
-from proxy.protocols.turn import Action, Ending, Json, Kind, ToolResult, Usage
+from proxy.protocols.turn import Action, Ending, Intervention, Json, Kind, ToolResult, Usage
 from proxy.store.epochs import Epoch
 from proxy.store.records import Exclusion
 
@@ -45,6 +45,7 @@ class TurnRecord(Struct, kw_only=True):
     first_byte_ms: float | None
     latency_ms: float | None
     usage: Usage
+    stated_cost: Annotated[float, Meta(ge=0)] | None = None
     continues: TurnId | None
     fallback: TurnId | UnsetType | None = UNSET  # release 1 did not write it
     new_from: Count
@@ -52,6 +53,7 @@ class TurnRecord(Struct, kw_only=True):
     human_text: str | None
     tool_calls: list[Action]
     tool_results: list[ResultRecord]
+    interventions: list[Intervention] = []
     # What the request before it holds is pointed at, so that a record stays linear in size.
     request: Json | None = None
     unchanged: list[str] = []

@@ -132,6 +132,7 @@ def _turn_record(logged: LoggedTurn) -> TurnRecord:
         continues=str(turn.anchor_id) if turn.anchor_id else None,
         fallback=str(turn.fallback_id) if turn.fallback_id else None,
         human_text=logged.human_text,
+        interventions=logged.interventions,
         tool_calls=logged.actions,
         tool_results=[
             ResultRecord(

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from proxy.config import Config
 from proxy.masking import Masker
@@ -28,6 +28,8 @@ class Tally:
     turns: int = 0
     known_turns: int = 0  # the log had them already
     forgotten: set[str] = field(default_factory=set)  # sessions that `netlift forget` erased
+    opted_out: set[str] = field(default_factory=set)
+    orphans: set[str] = field(default_factory=set)  # sessions of which only sub-agents were found
     damaged: int = 0  # lines, and files that broke off
     skipped_files: int = 0  # found in a folder, and not transcripts
     refused_files: int = 0  # named by the user, and not usable
@@ -60,14 +62,27 @@ class Batch:
         stored = {row[0]: row[1] for row in self._rows("turns", turn_ids)}
         return stored | {key: waiting[key] for key in turn_ids if key in waiting}
 
+    def has_begun(self, session_id: str) -> bool:
+        return session_id in self.tally.sessions or any(self._rows("assignments", [session_id]))
+
+    def last_reply(self, session_id: str, before: float) -> int | None:
+        self.commit()
+        turns = TABLES["turns"].c
+        query = select(func.max(turns.id)).where(
+            (turns.session_id == session_id) & (turns.started_at <= before),
+            (turns.kind == "main") & (turns.ending == "complete"),
+        )
+        with self.recorder.log.transaction() as connection:
+            return next(iter(connection.scalars(query)), None)
+
     def add_link(self, link: Link) -> None:
         self.recorder.insert("links", *link)
         self._links[link.key] = link
 
-    def count(self, turn: Turn) -> None:
+    def count(self, turn: Turn, *, orphan: bool = False) -> None:
         """To be told of each turn that is given to the recorder."""
         self._sessions_of_turns[turn.id] = turn.session_id
-        self.tally.sessions.add(turn.session_id)
+        (self.tally.orphans if orphan else self.tally.sessions).add(turn.session_id)
         self.tally.turns += 1
 
     def commit(self, *, if_full: bool = False) -> None:

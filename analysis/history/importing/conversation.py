@@ -29,6 +29,7 @@ class PastRequest:
     name: str = ""  # the file's own id for the reply
     status: int | None = None
     error: str | None = None
+    cost: object = None  # in dollars, where the file states it
 
     def history(self) -> list[Json]:
         pieces, step = [self.sent], self
@@ -52,6 +53,8 @@ class Conversation:
     api: Api
     client: str | None
     names: list[str] = field(default_factory=list)  # any one of them identifies its session
+    plans: list[str] = field(default_factory=list)  # names for the plans that it made
+    handed: list[str] = field(default_factory=list)  # and for the one that it was opened with
     label: str | None = None
     kind: Kind = "main"
     user: str | None = None
@@ -75,6 +78,14 @@ class Conversation:
         step.error, step.status = error or "the request failed", status
         return step
 
+    def abort(self, time: float | None) -> PastRequest:
+        return self._step(time)
+
+    def work_in(self, folder: object) -> None:
+        """A served request names its folder in the system prompt, which files leave out."""
+        if isinstance(folder, str) and folder and "metadata" not in self.fields:
+            self.fields = self.fields | {"metadata": {"cwd": folder}}
+
     def compact(self, history: list[Json]) -> None:
         self.position = self.position._replace(compacted=history)
 
@@ -88,15 +99,17 @@ class Conversation:
         last = self.steps[-1] if self.steps else None
         logged = len(last.sent) if last and last.parent is at.answered and not last.reply else 0
         arrived = self.read(list(at.waiting[logged:]))
-        if any(map(self.is_typed, arrived)) or tools.read_results(self.client, arrived, ()):
-            self._step(None)
+        results = tools.read_results(self.client, arrived, ())
+        stopped = clients.read_interventions(self.client, arrived, (), results)
+        if results or stopped or any(map(self.is_typed, arrived)):
+            self.abort(None)
 
     def read(self, history: list[Json]) -> list[Message]:
         protocol = PROTOCOLS[self.api]
         return protocol.read_request({protocol.history_field: history}).messages
 
     def is_typed(self, message: Message) -> bool:
-        return message.role == "user" and bool(clients.human_text(self.client, message))
+        return bool(clients.human_parts(self.client, message))
 
     def _step(self, time: float | None) -> PastRequest:
         at = self.position
@@ -120,6 +133,10 @@ def read_time(value: object) -> float | None:
         except ValueError:
             return None
     return float(value) if isinstance(value, int | float) and 1 < value < _LATEST_SECONDS else None
+
+
+def read_millis(value: object) -> float | None:
+    return read_time(value / 1000) if isinstance(value, int | float) else None
 
 
 def not_typed(text: str) -> str:

@@ -55,11 +55,20 @@ class Source:
             else:
                 self.complain(line, "not a JSON object")
 
+    def beside(self, path: Path) -> Any:
+        """The document in a file that belongs to this one. None if it is damaged."""
+        try:
+            with path.open("rb") as file:
+                return json.loads(file.read(_MAX_BYTES))
+        except (OSError, ValueError, RecursionError) as error:
+            self.complain(1, f"{path}, which belongs to it, is {_cause(error)}")
+            return None
+
 
 def files_in(folder: Path) -> list[Path]:
     def wanted(path: Path) -> bool:
         inner = path.with_suffix("") if path.suffix in _OPENERS else path
-        return inner.suffix.lower() in _SUFFIXES and path.is_file()
+        return (inner.suffix.lower() in _SUFFIXES or path.match("opencode*.db")) and path.is_file()
 
     return sorted(filter(wanted, folder.rglob("*")), key=str)
 
@@ -74,17 +83,15 @@ def read_records(path: Path, complain: Complain) -> Iterator[Record]:
                 from analysis.history.export.parquet import read_parquet
 
                 yield from (Record(*row) for row in enumerate(read_parquet(file), 1))
-            elif b"\0" in head:
-                raise Unreadable("it is not UTF-8 text; save it with the UTF-8 encoding")
             else:
-                yield from _parse(_lines(file), complain)
-    except (OSError, EOFError, zlib.error, zstandard.ZstdError) as error:
+                yield from _parse(_lines(file, json.detect_encoding(head)), complain)
+    except (OSError, UnicodeError, EOFError, zlib.error, zstandard.ZstdError) as error:
         raise Unreadable(getattr(error, "strerror", None) or str(error)) from None
 
 
-def _lines(file: io.BufferedReader) -> Iterator[Line]:
+def _lines(file: io.BufferedReader, encoding: str) -> Iterator[Line]:
     """A byte that is not UTF-8 spoils its own line only."""
-    text = io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+    text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
     for number, line in enumerate(iter(partial(text.readline, _MAX_BYTES + 1), ""), 1):
         if len(line) > _MAX_BYTES:
             raise Unreadable(f"line {number} is longer than the limit of {MAX_RECORD_MB} MB")
@@ -125,6 +132,8 @@ def _joined(lines: Iterable[Line]) -> bytes:
 def _cause(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
         return f"not valid JSON at column {error.colno} ({error.msg.removesuffix(' at')})"
+    if isinstance(error, OSError):
+        return f"unreadable ({error.strerror})"
     if isinstance(error, RecursionError):
         return "nested too deeply"
     return "not UTF-8 text" if isinstance(error, UnicodeError) else "not valid JSON"

@@ -150,6 +150,7 @@ class Restorer:
         for position, result in enumerate(given.tool_results):
             issued_by = int(result.issued_by) if result.issued_by else None
             found.results[_key(turn, position)] = result, issued_by
+        found.interventions = {_key(turn, n): item for n, item in enumerate(given.interventions)}
         if given.human_text is not None:
             found.prompts[_key(turn, 0)] = given.human_text
         self._recorder.add_derived(turn, exchange, found)

@@ -16,6 +16,7 @@ from analysis.history.importing.conversation import Conversation, PastRequest, d
 from proxy.protocols import PROTOCOLS, Protocol, wire
 from proxy.protocols.turn import Json, Request
 from proxy.recording.recorder import Exchange
+from proxy.sessions.matching import name_key, opt_out_key
 from proxy.store.records import Assignment, Link, Turn, first_turn_id_at, link_key
 from proxy.store.schema import TABLES
 
@@ -23,6 +24,7 @@ IMPORTED = "imported"  # stands in for the experiment and the arm
 UNDATED = {"time": "file"}  # the levels of a session that is dated by its file alone
 
 _MAX_NAME_CHARS = 256
+_MAX_WAITING_TURNS = 20_000
 _ID_SPREAD = 1 << 16
 
 _lottery = random.SystemRandom()
@@ -32,49 +34,86 @@ class ConversationStore:
     def __init__(self, batch: Batch, user: str | None) -> None:
         self._batch, self._tally, self._user = batch, batch.tally, user
         self._last: Request | None = None
+        self._waiting: list[tuple[Conversation, float]] = []
 
     def add(self, conversation: Conversation, file_time: float) -> None:
+        """One that may belong to a session in a later file waits for `add_waiting`."""
         conversation.close()
         if not conversation.steps:
             return
-        session_id = self._find_session(conversation)
-        if session_id is None:
+        if conversation.handed or not (conversation.kind == "main" or self._linked(conversation)):
+            self._waiting.append((conversation, file_time))
+            if sum(len(waiting.steps) for waiting, _ in self._waiting) > _MAX_WAITING_TURNS:
+                self.add_waiting()
+        else:
+            self._store(conversation, file_time)
+
+    def add_waiting(self) -> None:
+        self._waiting.sort(key=lambda w: (w[0].kind != "main", _times(w[0].steps, w[1])[0]))
+        for conversation, file_time in self._waiting:
+            # A client's chore, for a session in which nobody spoke, is no work of anyone's.
+            if conversation.kind != "side" or self._linked(conversation):
+                self._store(conversation, file_time)
+        self._waiting.clear()
+
+    def _store(self, conversation: Conversation, file_time: float) -> None:
+        if (session_id := self._find_session(conversation)) is None:
             return
         batch, steps = self._batch, conversation.steps
         keys = _step_keys(session_id, steps)
         stored = {key: link.turn_id for key, link in batch.links(keys).items()}
         times = _times(steps, file_time)
         ids = dict(zip(steps, self._turn_ids(times, list(map(stored.get, keys))), strict=True))
+        planned_in = batch.last_reply(session_id, times[0] - 1e-3) if conversation.handed else None
+        orphan = conversation.kind != "main" and not batch.has_begun(session_id)
+        # A request that got no reply names no model, and is no change of model.
+        model = next(filter(None, map(_model, steps)), "unknown")
         for step, key, time in zip(steps, keys, times, strict=True):
+            model = _model(step) or model
             if key in stored:
                 self._tally.known_turns += 1
                 continue
-            exchange = self._exchange(conversation, step, session_id, ids, time)
+            exchange = self._exchange(conversation, step, session_id, ids[step], time, model)
+            exchange.turn.anchor_id = ids[step.parent] if step.parent else planned_in
             batch.recorder.add(exchange)
             batch.add_link(Link(key, ids[step], session_id))
             if step is steps[0] and conversation.kind == "main":
                 dated = any(step.time for step in steps)
                 assignment = _assignment(exchange.turn, exchange.request, dated)
                 batch.recorder.insert("assignments", *structs.astuple(assignment))
-            batch.count(exchange.turn)
+            batch.count(exchange.turn, orphan=orphan)
             batch.commit(if_full=True)
 
-    def _find_session(self, conversation: Conversation) -> str | None:
-        """None if it was forgotten, or if it came through the proxy or from an export."""
-        keys = [link_key(None, IMPORTED, name) for name in dict.fromkeys(conversation.names)]
+    def _linked(self, conversation: Conversation) -> str | None:
+        keys = _name_keys(conversation) + self._plan_keys(conversation.handed)
         links = self._batch.links(keys)
-        session_id = next((links[key].session_id for key in keys if key in links), None)
+        return next((links[key].session_id for key in keys if key in links), None)
+
+    def _plan_keys(self, names: Sequence[str]) -> list[bytes]:
+        return [link_key(self._user, IMPORTED, "plan", name) for name in names]
+
+    def _find_session(self, conversation: Conversation) -> str | None:
+        """None if it is private or forgotten, or if it came through the proxy or from an export."""
+        batch, names, keys = self._batch, conversation.names, _name_keys(conversation)
+        user = self._user or conversation.user
+        if user in self._opted_out or batch.links(list(map(opt_out_key, names))):
+            self._tally.opted_out.add(names[0])
+            return None
+        session_id = self._linked(conversation)
         if session_id is None:
             session_id = keys[0][:10].hex()
-            if any(self._batch.was_forgotten(key[:10].hex()) for key in keys):
+            served = [name_key(owner, name) for owner in {user, None} for name in names]
+            if any(batch.was_forgotten(key[:10].hex()) for key in keys + served):
                 self._tally.forgotten.add(session_id)
                 return None
-            if not self._logged_names.isdisjoint([session_id, *conversation.names]):
+            if not self._logged_names.isdisjoint([session_id, *names]):
                 self._tally.known_turns += len(conversation.steps)
                 return None
+        keys += self._plan_keys(conversation.plans)
+        links = batch.links(keys)
         for key in keys:
             if key not in links:
-                self._batch.add_link(Link(key, 0, session_id))
+                batch.add_link(Link(key, 0, session_id))
         return session_id
 
     @cached_property
@@ -83,6 +122,15 @@ class ConversationStore:
         with self._batch.recorder.log.transaction() as connection:
             rows = connection.execute(select(turns.session_id, turns.label).distinct())
             return {name for row in rows for name in row if name}
+
+    @cached_property
+    def _opted_out(self) -> set[str]:
+        """Users all of whose keys opt out. One with another key too is told apart by session."""
+        keys = TABLES["client_keys"].c
+        query = select(keys.user_name, keys.opt_out).where(keys.revoked_at.is_(None))
+        with self._batch.recorder.log.transaction() as connection:
+            rows = connection.execute(query).all()
+        return {user for user, out in rows if out} - {user for user, out in rows if not out}
 
     def _turn_ids(self, times: Sequence[float], stored: Sequence[int | None]) -> list[int]:
         """Ids sort by time. Files share times, so one that is taken means drawing again."""
@@ -103,17 +151,17 @@ class ConversationStore:
         conversation: Conversation,
         step: PastRequest,
         session_id: str,
-        ids: dict[PastRequest, int],
+        turn_id: int,
         time: float,
+        model: str,
     ) -> Exchange:
         protocol = PROTOCOLS[conversation.api]
         reply = protocol.read_reply(step.reply or {})
-        model = wire.as_text(step.fields.get("model")) or reply.model or "unknown"
         body = step.fields | {"model": model, protocol.history_field: step.history()}
         request = self._last = _read_request(protocol, body, self._last)
         user = self._user or conversation.user
         turn = Turn(
-            id=ids[step],
+            id=turn_id,
             session_id=session_id,
             started_at=time,
             api=conversation.api,
@@ -127,12 +175,22 @@ class ConversationStore:
             status=step.status,
             ending="complete" if step.reply else "error" if step.error else "aborted",
             error=step.error,
-            anchor_id=ids[step.parent] if step.parent else None,
+            stated_cost=step.cost
+            if isinstance(step.cost, int | float) and 0 < step.cost < 1e6
+            else None,
         )
         if step.parent:
             turn.new_from = len(request.messages) - len(conversation.read(step.sent))
         turn.set_usage(reply.usage)
         return Exchange(turn, request, step.reply)
+
+
+def _name_keys(conversation: Conversation) -> list[bytes]:
+    return [link_key(None, IMPORTED, name) for name in dict.fromkeys(conversation.names)]
+
+
+def _model(step: PastRequest) -> str:
+    return wire.as_text(step.fields.get("model") or (step.reply or {}).get("model"))
 
 
 def _read_request(protocol: Protocol, body: Json, last: Request | None) -> Request:

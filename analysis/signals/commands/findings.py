@@ -2,19 +2,23 @@
 
 import re
 from collections import ChainMap, deque
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 from tree_sitter import Node
 
 from analysis.signals.commands.destructive import destroys_unchecked
 from analysis.signals.commands.script import Invocation, Script, text_of
 from analysis.signals.tool_use import ToolUse
+from analysis.signals.turns import SessionText
+from proxy.protocols import wire
+from proxy.protocols.turn import Json
 
 # The other findings make a command fail, which reliability already counts.
 UNSAFE = frozenset({"unchecked_destructive", "unquoted_expansion", "blind_repeat"})
 
 _REMEMBERED_COMMANDS = 20
 _OUTPUT_CHARS = 1_000
+_SETTING = re.compile("sandbox|permission|escalat|dir|cwd|timeout|background|env", re.IGNORECASE)
 _SHELL_REFUSED = re.compile(
     r"syntax error near unexpected token|unexpected EOF while looking for"
     r"|syntax error: unexpected end of file|sh: \d+: Syntax error:|zsh:(?:\d+:)? parse error"
@@ -65,7 +69,7 @@ def _is_miscalled(call: Invocation) -> bool:
 
 
 def session_findings(
-    uses: Sequence[ToolUse], output: Callable[[ToolUse], str], interruptions: Sequence[int]
+    uses: Sequence[ToolUse], texts: SessionText, interruptions: Sequence[int]
 ) -> Iterator[tuple[ToolUse, list[str]]]:
     """For each command that has any. `interruptions` are the turns in which a person spoke."""
     recent: deque[dict[str, None]] = deque(maxlen=_REMEMBERED_COMMANDS)
@@ -80,8 +84,9 @@ def session_findings(
             # The shell knows its syntax better than the grammar does.
             found = [name for name in found if name in UNSAFE]
         elif use.failed:
-            found += [name for name in _refusals(output(use)) if name not in found]
-        if before and _repeats_blindly(before, use, script, interruptions):
+            found += [name for name in _refusals(texts.output(use)) if name not in found]
+        repeats = before and _repeats_blindly(before, use, script, interruptions)
+        if before and repeats and _settings(before, texts) == _settings(use, texts):
             found.append("blind_repeat")
         if found:
             yield use, found
@@ -102,6 +107,13 @@ def _repeats_blindly(before: ToolUse, use: ToolUse, script: Script, spoke: Seque
     # A command that sleeps first is waiting for something, and is meant to be run again.
     waits = any(call.program == "sleep" for call in script.invocations)
     return (before.failed and not waits) or _accumulates(script)
+
+
+def _settings(use: ToolUse, texts: SessionText) -> Json:
+    """A retry outside the sandbox, in another folder or with more time is not blind."""
+    call = texts.call(use)
+    arguments = wire.decode_object(call.arguments) if call else None
+    return {name: value for name, value in (arguments or {}).items() if _SETTING.search(name)}
 
 
 def _accumulates(script: Script) -> bool:

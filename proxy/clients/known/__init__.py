@@ -4,7 +4,7 @@ import pkgutil
 import re
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
-from functools import cache
+from functools import cache, reduce
 from importlib import import_module
 from itertools import chain
 from typing import Any
@@ -24,13 +24,13 @@ def of_all(field: str) -> tuple[Any, ...]:
 
 def ask_all(reader: str, client: Client, *arguments: object) -> Any:
     """The first answer that any client's reader of this name has, for work done in `client`."""
-    answers = (read(*arguments, owner is client) for owner, read in _readers(reader))
+    answers = (read(*arguments, read is getattr(client, reader)) for read in _readers(reader))
     return next((answer for answer in answers if answer is not None), None)
 
 
 @cache
-def _readers(name: str) -> list[tuple[Client, Any]]:
-    return [(client, read) for client in CLIENTS.values() if (read := getattr(client, name))]
+def _readers(name: str) -> list[Any]:
+    return list(dict.fromkeys(filter(None, (getattr(c, name) for c in CLIENTS.values()))))
 
 
 def _lent(field: str) -> list[Any]:
@@ -45,6 +45,8 @@ def _merged(tables: list[Mapping[Any, re.Pattern[str]]]) -> dict[Any, re.Pattern
     return {key: _any_of([t[key] for t in tables if key in t]) for key in chain(*tables)}
 
 
+_USER_DENIED = starts(r"(?i:(?:the )?user (?:denied|declined|rejected) )")
+_LENT_SPLITS = _lent("split_outputs")
 OTHER = Client(
     name="other",
     settings=lambda to: [exports(OPENAI_BASE_URL=to.api_url, OPENAI_API_KEY=to.api_key)],
@@ -53,11 +55,14 @@ OTHER = Client(
     injected=_any_of(_lent("injected")),
     wrappers=_any_of(_lent("wrappers")),
     expansion=_any_of(_lent("expansion")),
-    tags=("environment_details",),
-    formats=of_all("formats"),
-    notices=_merged(
-        [{"denied": starts(r"(?i:(?:the )?user (?:denied|declined|rejected) )")}, *_lent("notices")]
+    quotations=_any_of(_lent("quotations")),
+    interventions=_merged(_lent("interventions")),
+    denials=_merged([*_lent("denials"), {"person": _USER_DENIED}]),
+    split_outputs=lambda message, waiting: reduce(
+        lambda rest, split: split(rest, waiting), _LENT_SPLITS, message
     ),
+    formats=of_all("formats"),
+    notices=_merged([{"denied": _USER_DENIED}, *_lent("notices")]),
 )
 
 

@@ -81,6 +81,10 @@ CLIENT = Client(
         "# Fix any errors below",
         r"\^C KeyboardInterrupt",
     ),
+    interventions={
+        "interrupted": starts(r"(?:.*\n)?\^C KeyboardInterrupt"),
+        "rewound": starts("I did `git reset --hard HEAD~1`"),
+    },
     text_actions=_commands,
     text_results=_results,
     # It appends its rules to the newest message.

@@ -7,7 +7,7 @@ from proxy.clients.client import Client, Headers, Report, starts
 from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, cut_short, integer
 from proxy.clients.settings import Connection, Setting, exports
 from proxy.protocols import wire
-from proxy.protocols.turn import Action, Kind, Message, Request, ToolOutput
+from proxy.protocols.turn import Action, Kind, Message, Request, ToolCall, ToolOutput
 
 _CLASSES: dict[str, Kind] = {
     "main": "main",
@@ -21,6 +21,8 @@ _CLASSES: dict[str, Kind] = {
 def _kind(headers: Headers, request: Request) -> Kind | None:
     if kind := _CLASSES.get(headers.get("x-claude-code-request-class", "")):
         return kind
+    if [message.parts[-1:] for message in request.messages[1:3]] == [("Warmup",)]:
+        return "side"
     if "x-claude-code-agent-id" in headers:
         return "subagent"
     if request.body.get("max_tokens") == 1 and [m.parts for m in request.messages[-1:]] == [
@@ -103,6 +105,33 @@ def _background_results(message: Message, *_: object) -> list[Report] | None:
     return reports or None
 
 
+def _proposed_plan(call: ToolCall) -> str | None:
+    """Recent versions have the model write its plan to a file, and propose it with no text."""
+    if call.name == "ExitPlanMode":
+        field = "plan"
+    elif call.name == "Write" and _PLAN_FILE.search(call.arguments):
+        field = "content"
+    else:
+        return None
+    return wire.as_text(wire.as_object(wire.decode_object(call.arguments)).get(field))
+
+
+_PLAN_FILE = re.compile(r'"file_path": ?"[^"]{0,1000}[/\\]plans[/\\]')
+_PLAN = r"Implement the following plan:\n\n"
+_REFUSED = "The user doesn't want to"
+_INTERRUPTED = r"\[Request interrupted"
+_BLOCKED = (
+    "(?:<tool_use_error>)?Blocked: ",
+    r"(?:<tool_use_error>|Error: )?(?:PreToolUse:\S+ hook |Hook PreToolUse:|Blocked by hook)",
+    "Permission (?:to use|for this) ",
+    "Claude requested permissions",
+    r"[^\n]{0,400}(?:needs approval|requires? (?:\w+ )?approval|was blocked\. For)",
+)
+_REASON = (
+    rf"(?:{_REFUSED}|Permission for this )[^\n]{{0,400}}?"
+    r"(?:[Tt]he user said|reason for the rejection):\s*+"
+)
+
 CLIENT = Client(
     name="claude-code",
     api="messages",
@@ -147,29 +176,59 @@ CLIENT = Client(
         r"\[Image(?::| source:) ",
         "Caveat: The messages below were generated",
         "Base directory for this skill:",
-        r"\w+ hook (?:feedback|additional context):",
+        r"[\w:]+ hook (?:feedback|additional context|blocking error|success|stopped continuation)",
+        "Operation stopped by hook:",
+        # News from other agents and from tasks, with whatever lines the client puts around it.
+        r"<(?:task-notification|teammate-message)[ >](?=.*</(?:task-notif|teammate-m))",
+        r"(?:Another Claude session|A peer session|The coordinator|The \S+ plugin) sent a message"
+        r"[^\n]{0,40}:",
         r"Continue from where you left off\.",
         "Output token limit hit",
         r"Tool loaded\.\Z",
     ),
     wrappers=starts(
+        rf"{_PLAN}(?:.*\n\nUser feedback on this plan: (.*))?",
         r"\[Request interrupted[^\]]{0,80}\](.*)",
-        r"\[Tool call refused by user\](.*)",
         r"(?:<system-reminder>\s*)?The user sent (?:a new|the following) message[^\n]*\n(.*?)"
         r"(?:\n\n(?:This is how Claude Code|IMPORTANT: After|Please address this)|\Z)",
     ),
-    expansion=starts(r"<command-message>(?:.*?<command-args>(.*?)(?:</command-args>|\Z))?"),
+    expansion=starts(
+        r"<command-message>(?:.*?<command-name>(?P<command>[^<]*))?"
+        r"(?:.*?<command-args>(?P<arguments>.*?)(?:</command-args>|\Z))?"
+    ),
+    handed_plan=starts(
+        rf"{_PLAN}(.*?)(?:\nIf you need specific details from before|\nUser feedback on this|\Z)"
+    ),
+    planner=re.compile(r"read the full transcript at: [^\n]{0,1000}?([\w-]{1,100})\.jsonl"),
+    proposed_plan=_proposed_plan,
     tags=(
         *("system-reminder", "task-notification", "teammate-message"),
         *("command-(?:name|message|args)", "local-command-(?:caveat|stdout|stderr)"),
         *("bash-(?:input|stdout|stderr)", "ide_(?:opened_file|selection|diagnostics)"),
         *("user-prompt-submit-hook", "session-start-hook"),
     ),
+    quotations=starts(
+        r"\[Tool call refused by user\](.*)",
+        rf"{_REASON}(?!The user wants to clarify)(.*?)"
+        r"(?:\s*<system-reminder>|\n\nNote: The user's next message|\Z)",
+    ),
+    interventions={"interrupted": starts(_INTERRUPTED)},
+    denials={
+        "interruption": starts(
+            rf"(?:[^\n]*\n)?{_INTERRUPTED}", r"[^\n]{0,400} this call was stopped while running"
+        ),
+        "person": starts(_REFUSED, _REASON),
+        "rule": starts(*_BLOCKED),
+    },
+    questions=("AskUserQuestion",),
     polls=dict.fromkeys(("BashOutput", "TaskOutput"), _task_status),
     flagged_shells=("Bash",),
     deferring_tools=("DeferredToolPlaceholder", "ToolSearch"),
     text_results=_background_results,
-    lends=("kinds", "injected", "wrappers", "expansion", "notices"),
+    lends=(
+        *("kinds", "injected", "wrappers", "expansion", "quotations"),
+        *("interventions", "denials", "notices"),
+    ),
     formats=(_error_line,),
     silent_success=True,
     notices={
@@ -182,13 +241,12 @@ CLIENT = Client(
         "invalid_arguments": starts("<tool_use_error>InputValidationError"),
         "timeout": starts("Command timed out after"),
         "denied": starts(
-            "The user doesn't want to",
-            r"\[(?:Request interrupted|Tool call skipped)",
-            "(?:<tool_use_error>)?(?:Blocked|Cancelled): ",
+            _REFUSED,
+            _INTERRUPTED,
+            r"\[Tool call skipped",
+            "(?:<tool_use_error>)?Cancelled: ",
             "<tool_use_error>Sibling tool call errored",
-            "Permission (?:to use|for this) ",
-            "Claude requested permissions",
-            r"[^\n]{0,400}(?:needs approval|requires? (?:\w+ )?approval|was blocked\. For)",
+            *_BLOCKED,
         ),
     },
 )

@@ -67,14 +67,34 @@ def header(output: ToolOutput) -> CommandEnd | None:
     return CommandEnd(outcome="running") if "Process running" in found[0] else None
 
 
+_SANDBOX = re.compile(
+    rf"(?:failed in sandbox[^\n:]{{0,60}}|execution error): "
+    rf"(?:[^\n]{{0,80}}?exit[ _]code: {CODE}|[^\n]{{0,20}}?(timed out|Timeout))?"
+)
+
+
+def _sandbox_failure(output: ToolOutput) -> CommandEnd | None:
+    """Early versions blame the sandbox for any command that fails inside it."""
+    if not (found := _SANDBOX.match(output.text, 0, EDGE)):
+        return None
+    if found[1]:
+        return CommandEnd(int(found[1]))
+    return CommandEnd(outcome="timeout" if found[2] else "failed")
+
+
 # In code mode the one tool is JavaScript, which calls the others.
 _MAX_CHARS = 200_000
 _MAX_COMMANDS = 50
 
+_SLOT = r"\$\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,500}+\}){0,500}+\}){0,500}+\}"
 _SCRIPT_COMMAND = re.compile(
-    r"""\bcmd["']?\s{0,9}:\s{0,99}(["'`])((?:\\.|(?!\1)[^\\])*+)\1?""", re.S
+    r"""\bcmd["']?\s{0,9}:\s{0,99}"""
+    rf"""(?:`((?:\\.|{_SLOT}|[^\\`])*+)`?|(["'])((?:\\.|(?!\2)[^\\])*+)\2?)(\s{{0,99}}\+)?""",
+    re.S,
 )
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.)", re.S)
+_ESCAPE_OR_SLOT = re.compile(f"{_ESCAPE.pattern}|{_SLOT}", re.S)
+_COMPUTED = "VALUE"  # stands for what JavaScript fills in, which the shell never sees as `${...}`
 _CONTROLS = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
 
 _STATUS = re.compile(r"Script (completed|failed|running|terminated)[^\n]*\nWall time [^\n]*\n")
@@ -91,10 +111,16 @@ def _script_commands(call: ToolCall, own: bool) -> list[str] | None:
     if "exec_command" not in script:
         return []
     literals = _SCRIPT_COMMAND.findall(script[:_MAX_CHARS])[:_MAX_COMMANDS]
-    return [_ESCAPE.sub(_unescape, literal) for _, literal in literals]
+    return [
+        _ESCAPE_OR_SLOT.sub(_unescape, template) or _ESCAPE.sub(_unescape, string)
+        for template, _, string, continued in literals
+        if not continued
+    ]
 
 
 def _unescape(escape: re.Match[str]) -> str:
+    if escape[1] is None:
+        return _COMPUTED
     if len(escape[1]) == 1:
         return _CONTROLS.get(escape[1], escape[1])
     return chr(int(escape[1][1:], 16)).encode(errors="replace").decode()
@@ -113,6 +139,10 @@ def _script_results(tool: str, text: str, _: bool) -> ScriptEnd | None:
         return "ok", records
     return "running" if status[1] == "running" else "failed", records
 
+
+_ABORTED = r"(?:Wall time: [^\n]*\n)?aborted(?: by user|\Z)"
+_REJECTED = r'(?:exec_command failed|Script failed.*\nScript error:\n)[^\n]{0,200}?Rejected\([\\"]*'
+_NOT_ALLOWED = r"approval policy is \w+; reject command"
 
 CLIENT = Client(
     name="codex",
@@ -134,7 +164,7 @@ CLIENT = Client(
     summary=starts("Another language model started to solve this problem"),
     injected=starts(
         r"# AGENTS\.md instructions",
-        "Warning: apply_patch was requested via",
+        "Warning: (?:apply_patch was requested via|The maximum number of unified exec)",
         r"</?image(?: [^<>]*)?>\Z",
     ),
     wrappers=starts(
@@ -145,21 +175,35 @@ CLIENT = Client(
         *("user_shell_command", "user_action", "subagent_notification", "recommended_plugins"),
         *("codex_internal_context", "goal_context"),
     ),
+    interventions={"interrupted": starts("<turn_aborted>.*</turn_aborted>")},
+    denials={
+        "interruption": starts(_ABORTED, "Script terminated"),
+        "person": starts(
+            rf"(?:{_REJECTED})?(?:exec command |patch )?rejected by user(?! approval)"
+        ),
+        "rule": starts(_REJECTED, "patch rejected", _NOT_ALLOWED),
+    },
     polls={"write_stdin": None},
     deferring_tools=("tool_search",),
     script_commands=_script_commands,
     script_results=_script_results,
-    lends=("kinds", "injected", "wrappers", "notices"),
-    formats=(header, json_fields),
+    lends=("kinds", "injected", "wrappers", "interventions", "denials", "notices"),
+    formats=(header, _sandbox_failure, json_fields),
     notices={
         "denied": starts(
             r"exec_command failed[^\n]{0,80}Rejected\(",
             r"(?:exec command |patch )?rejected by user",
             r"patch rejected",
-            r"(?:Wall time: [^\n]*\n)?aborted(?: by user|\Z)",
+            _NOT_ALLOWED,
+            _ABORTED,
         ),
         "unknown_tool": starts("unsupported (?:custom tool )?call: "),
         "invalid_arguments": starts("failed to parse function arguments"),
-        "failed": starts("(?:exec_command|write_stdin|apply_patch verification) failed"),
+        "failed": starts(
+            "(?:exec_command|write_stdin|apply_patch verification) failed",
+            # A patch that does not apply.
+            "(?:error: )?(?:Failed to (?:find (?:expected lines|context)|read file|write file)"
+            "|[Ii]nvalid (?:hunk|patch))",
+        ),
     },
 )

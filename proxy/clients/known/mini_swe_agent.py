@@ -8,6 +8,7 @@ from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, from_exception, jso
 from proxy.clients.settings import Connection, Setting, exports
 from proxy.protocols.turn import Action, Message, ToolOutput
 
+_REJECTED = r"Commands? not executed\. The user rejected"
 _OBSERVATION = r"<returncode>-?\d|<exception>.*</exception>\s*<returncode>"
 
 
@@ -87,12 +88,14 @@ CLIENT = Client(
     wrappers=starts(
         r"Please solve this issue: (.*?)\nYou can execute bash commands",
         r"<pr_description>\s*Consider the following PR description:(.*?)</pr_description>",
-        r"Commands? not executed\. The user rejected [^:]{0,60}: (.*)",
         r"(?:The user added a new task|Interrupted by user): (.*)",
     ),
+    quotations=starts(rf"{_REJECTED} [^:]{{0,60}}: (.*)"),
+    interventions={"interrupted": starts("Interrupted by user: ")},
+    denials={"person": starts(_REJECTED)},
     formats=(tagged, json_fields),
     closing_commands=("echo COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT",),
     text_actions=_commands,
     text_results=_results,
-    lends=("injected", "wrappers"),
+    lends=("injected", "wrappers", "quotations", "interventions", "denials"),
 )

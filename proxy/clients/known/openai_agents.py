@@ -25,6 +25,7 @@ CLIENT = Client(
     settings=_settings,
     user_agents=("agents/",),
     formats=(header, tagged, json_fields),
+    denials={"person": starts("Tool execution was not approved")},
     notices={
         "denied": starts("Tool execution was not approved"),
         "failed": starts("An error occurred while running the tool"),

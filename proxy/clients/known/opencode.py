@@ -44,6 +44,8 @@ def _shell_metadata(output: ToolOutput) -> CommandEnd | None:
     return CommandEnd(outcome=cut_short(found[1])) if found else None
 
 
+_ABORTED = r"\[?Tool execution (?:aborted|was interrupted)"
+
 CLIENT = Client(
     name="opencode",
     settings=_settings,
@@ -72,11 +74,17 @@ CLIENT = Client(
     # `opencode run` puts quotes around an argument that has spaces.
     wrappers=starts(r'"([^"]*)"\Z'),
     formats=(_shell_metadata, last_line),
-    lends=("kinds", "notices"),
+    quotations=starts("The user rejected permission [^\n]{0,80} following feedback: (.*)"),
+    denials={
+        "interruption": starts(_ABORTED, r".*_metadata>\nUser aborted"),
+        "person": starts("The user rejected permission"),
+        "rule": starts("The user has specified a rule"),
+    },
+    lends=("kinds", "quotations", "denials", "notices"),
     notices={
         "denied": starts(
             "The user (?:rejected permission|has specified a rule|dismissed this)",
-            r"\[?Tool execution (?:aborted|was interrupted)",
+            _ABORTED,
         ),
         "invalid_arguments": starts(r"The \w+ tool was called with invalid arguments"),
         "failed": starts("File not found: ", "Could not find oldString", "Found multiple matches"),

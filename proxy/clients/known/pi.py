@@ -39,6 +39,10 @@ CLIENT = Client(
     ),
     formats=(last_line,),
     silent_success=True,
+    denials={
+        "interruption": starts("Operation aborted", r".*Command aborted\Z"),
+        "rule": starts("Tool execution was blocked"),
+    },
     notices={
         "denied": starts(
             "Tool execution was blocked", "Skipped due to queued", "Operation aborted"

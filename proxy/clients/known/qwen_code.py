@@ -39,6 +39,13 @@ def _labelled_trailer(output: ToolOutput) -> CommandEnd | None:
     return CommandEnd(int(codes[-1])) if codes[-1] else CommandEnd(outcome="failed")
 
 
+_BLOCKED = (
+    r'This "\w+" invocation was denied',
+    "Qwen Code requires permission to use",
+    "Blocked: ",
+)
+_CANCELLED = (r"\[Operation Cancelled\]", "(?:Command was|Tool call) cancelled")
+
 CLIENT = Client(
     name="qwen-code",
     settings=_settings,
@@ -78,16 +85,15 @@ CLIENT = Client(
     ),
     tags=("state_snapshot", "system_reminder"),
     formats=(_labelled_trailer,),
+    denials={
+        "person": starts(r"\[Operation Cancelled\] Reason: User did not allow"),
+        "interruption": starts(*_CANCELLED),
+        "rule": starts(*_BLOCKED),
+    },
     notices={
         "running": starts("Background shell started"),
         "timeout": starts("Command timed out after"),
-        "denied": starts(
-            r'This "\w+" invocation was denied',
-            "Qwen Code requires permission to use",
-            r"\[Operation Cancelled\]",
-            "(?:Command was|Tool call) cancelled",
-            "Blocked: ",
-        ),
+        "denied": starts(*_BLOCKED, *_CANCELLED),
         "failed": starts("File not found: ", "Failed to edit"),
     },
 )

@@ -8,23 +8,28 @@ from typing import Any
 
 from analysis.history.importing.conversation import (
     Conversation,
+    PastRequest,
     Position,
     digest,
     not_typed,
     read_time,
 )
 from analysis.history.importing.files import Source
+from proxy import clients
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, as_text, text_parts
 
 NAME = "Claude Code"
 
+_CLIENT = clients.CLIENTS["claude-code"]
 _SPEAKERS = ("user", "assistant")
 
 
 def fits(value: Any) -> bool:
     row = as_object(value)
-    return row.get("type") in _SPEAKERS and "message" in row and "sessionId" in row
+    # Qwen Code has the same rows, around messages of another kind.
+    message = as_object(row.get("message"))
+    return row.get("type") in _SPEAKERS and "sessionId" in row and "content" in message
 
 
 def read(source: Source) -> Iterator[Conversation]:
@@ -46,17 +51,16 @@ def read(source: Source) -> Iterator[Conversation]:
             thread = by_agent.get(agent) or by_row.get(parent, main)
             if thread is main:
                 threads.append(thread := _Thread(Conversation("messages", "claude-code")))
-                thread.conversation.kind = "subagent"
+                warms_up = text_parts(as_object(row.get("message")).get("content")) == ("Warmup",)
+                thread.conversation.kind = "side" if warms_up else "subagent"
             if agent:
                 by_agent[agent] = thread
         if row_id:
             by_row[row_id] = thread
         if row.get("type") in _SPEAKERS:
             session_ids[as_text(row.get("sessionId"))] = None
-            # A fork copies the rows since the last compaction, under a new session id.
-            if not thread.conversation.names or row.get("isCompactSummary"):
-                thread.conversation.names += [digest(row_id, row.get("timestamp"), row["message"])]
         thread.take(row)
+    main.drop_plan_approval()
     for conversation in (thread.conversation for thread in threads):
         conversation.names[:0] = filter(None, session_ids)
         conversation.label = next(filter(None, session_ids), None)
@@ -68,16 +72,27 @@ def _is_damaged(row: Json) -> bool:
     return not has_content if row.get("type") in _SPEAKERS else has_content and "uuid" in row
 
 
+def _is_injected(row: Json) -> bool:
+    """Recent versions say where a message came from."""
+    origin = as_object(row.get("origin")).get("kind") or row.get("origin")
+    return bool(row.get("isMeta")) or origin not in (None, "human")
+
+
 class _Thread:
     def __init__(self, conversation: Conversation) -> None:
         self.conversation = conversation
         self._after: dict[str, Position] = {}
         self._shapes: dict[str, Json] = {}
         self._deferred: list[object] = []
+        self._replies: dict[str, PastRequest] = {}
+        self._named = False
+        self._command_row: object = None  # the newest row that named a prompt template
 
     def take(self, row: Json) -> None:
         time = read_time(row.get("timestamp"))
+        self.conversation.work_in(row.get("cwd"))
         if row.get("type") == "assistant":
+            self._name_after(row)
             self._take_reply(row, time)
             self._declare_deferred(as_objects(row["message"]["content"]))
         elif row.get("type") == "user":
@@ -93,6 +108,30 @@ class _Thread:
         if row_id := as_text(row.get("uuid")):
             self._after[row_id] = self.conversation.position
 
+    def drop_plan_approval(self) -> None:
+        """Approving a plan in a fresh context leaves a bare refusal, which no model is sent."""
+        conversation, at = self.conversation, self.conversation.position
+        calls = [
+            call
+            for m in conversation.read(at.answered.said if at.answered else [])
+            for call in m.calls
+        ]
+        proposed = not at.answered or any(call.name == "ExitPlanMode" for call in calls)
+        arrived = conversation.read(list(at.waiting))
+        refused = any(output.is_error for message in arrived for output in message.outputs)
+        if proposed and refused and not any(map(conversation.is_typed, arrived)):
+            conversation.position = at._replace(waiting=())
+
+    def _name_after(self, row: Json, *, again: bool = False) -> None:
+        """A fork copies the rows since the last compaction, under a new session id.
+
+        Rows before the first prompt name nothing: sessions that follow a /clear share them.
+        """
+        if again or not self._named:
+            self._named = True
+            name = digest(as_text(row.get("uuid")), row.get("timestamp"), row["message"])
+            self.conversation.names.append(name)
+
     def _take_attachment(self, row: Json, time: float | None) -> None:
         attachment = as_object(row.get("attachment"))
         if attachment.get("type") == "deferred_tools_delta":
@@ -100,7 +139,10 @@ class _Thread:
             self._deferred += names if isinstance(names, list) else []
         if attachment.get("type") == "queued_command" and attachment.get("prompt"):
             # Typed while the agent was at work, or the news that a background task has ended.
-            self.conversation.add({"role": "user", "content": attachment["prompt"]}, time)
+            content = attachment["prompt"]
+            if _is_injected(attachment):
+                content = not_typed("\n".join(text_parts(content)))
+            self.conversation.add({"role": "user", "content": content}, time)
         else:
             for shown in as_objects(row.get("rendered")):
                 self.conversation.add({"role": "system", "content": shown.get("content")})
@@ -109,38 +151,75 @@ class _Thread:
         conversation, content = self.conversation, row["message"]["content"]
         message = {"role": "user", "content": content}
         if row.get("isCompactSummary"):
+            self._name_after(row, again=True)
             conversation.compact([message])
             return
-        if conversation.is_typed(neutral := conversation.read([message])[0]):
-            if row.get("isMeta") and not neutral.outputs:
+        neutral = conversation.read([message])[0]
+        if plan := clients.handed_plan(_CLIENT.name, [neutral]):
+            self._take_plan(row, plan)
+        elif not neutral.outputs and conversation.is_typed(neutral):
+            if _CLIENT.expansion.match(neutral.text):
+                self._command_row = row.get("uuid")
+            if _is_injected(row) or row.get("parentUuid") == (self._command_row or 0):
                 message["content"] = not_typed(neutral.text)
             else:
+                self._name_after(row)
                 self._go_back(row)
         conversation.add(message, time)
 
+    def _take_plan(self, row: Json, plan: clients.HandedPlan) -> None:
+        conversation = self.conversation
+        self._name_after(row)
+        self.drop_plan_approval()
+        if conversation.steps:
+            conversation.compact([])
+        else:
+            conversation.names += filter(None, [plan.planner])
+            conversation.handed = [
+                clients.plan_name(plan.text),
+                *filter(None, [as_text(row.get("slug"))]),
+            ]
+
     def _go_back(self, row: Json) -> None:
         """A prompt that follows an earlier reply than the last is an edit or a rewind."""
-        earlier = self._after.get(as_text(row.get("parentUuid")))
-        if earlier and earlier.answered is not self.conversation.position.answered:
+        at = self.conversation.position
+        is_first = row.get("parentUuid", "") is None and at.compacted is None
+        earlier = Position() if is_first else self._after.get(as_text(row.get("parentUuid")))
+        if earlier and earlier.answered is not at.answered:
             self.conversation.rewind(earlier)
 
     def _take_reply(self, row: Json, time: float | None) -> None:
         conversation, message = self.conversation, row["message"]
         content = message["content"]
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        step = conversation.position.answered
+        step = self._replies.get(as_text(message.get("id")))
+        new = [b for b in as_objects(blocks) if not step or b not in step.said[0]["content"]]
         if row.get("isApiErrorMessage"):
             status = as_integer(row.get("apiErrorStatus"))
             failed = conversation.fail("\n".join(text_parts(content)), status, time)
             failed.name = as_text(row.get("uuid"))
         elif message.get("model") == "<synthetic>":
             conversation.add({"role": "assistant", "content": blocks})
-        elif step and step.reply and self._continues(step.reply, message):
-            step.reply["content"] += as_objects(blocks)
+        elif step and step.reply and self._continues(step):
+            step.reply["content"] += new
             step.reply |= {key: v for key, v in message.items() if v and key != "content"}
+        elif step and not new:
+            # A resumed session may write its history again, and so what led to this reply too.
+            conversation.position = Position(step)
         else:
             said = {"role": "assistant", "content": as_objects(blocks)}
-            conversation.answer(message | said, [said], time).name = as_text(row.get("uuid"))
+            step = conversation.answer(message | said, [said], time)
+            step.name = as_text(row.get("uuid"))
+            self._replies |= {message["id"]: step} if as_text(message.get("id")) else {}
+        self._note_plans(row, new)
+
+    def _note_plans(self, row: Json, blocks: list[Json]) -> None:
+        """A session that carries out a plan keeps the slug, which names the plan's file."""
+        proposed = (b.get("input") for b in blocks if b.get("name") == "ExitPlanMode")
+        texts = filter(None, (as_text(as_object(given).get("plan")) for given in proposed))
+        for name in (*map(clients.plan_name, texts), as_text(row.get("slug"))):
+            if name and name not in self.conversation.plans:
+                self.conversation.plans.append(name)
 
     def _declare_deferred(self, blocks: list[Json]) -> None:
         """A tool that is loaded on demand is missing from the recorded list, yet is no mistake."""
@@ -151,8 +230,8 @@ class _Thread:
                 if name in self._deferred and name not in listed:
                     step.fields = step.fields | {"tools": [*step.fields["tools"], {"name": name}]}
 
-    def _continues(self, reply: Json, message: Json) -> bool:
-        """A tool may answer before the reply's next block is written."""
-        waiting = self.conversation.read(list(self.conversation.position.waiting))
-        same = bool(message.get("id")) and reply.get("id") == message["id"]
-        return same and not any(map(self.conversation.is_typed, waiting))
+    def _continues(self, step: PastRequest) -> bool:
+        """A tool may answer, or be refused, before the reply's next block is written."""
+        conversation, at = self.conversation, self.conversation.position
+        waiting = (m for m in conversation.read(list(at.waiting)) if not m.outputs)
+        return step is at.answered and not any(map(conversation.is_typed, waiting))

@@ -86,6 +86,7 @@ class _Rollout:
             self._take_header(payload, time)
         elif kind == "turn_context":
             self._model = as_text(payload.get("model")) or self._model
+            self.conversation.fields = self.conversation.fields | {"model": self._model}
         elif kind == "response_item":
             self._take_item(payload, as_object(row.get("metadata")), time)
         elif kind == "compacted":
@@ -105,6 +106,7 @@ class _Rollout:
         )
         if not conversation.names:
             conversation.position = conversation.position._replace(time=time)
+            conversation.work_in(header.get("cwd"))
             conversation.kind = "subagent" if "subagent" in source else "main"
             conversation.label = next(filter(None, map(as_text, ids)), None)
             given = as_object(header.get("base_instructions")).get("text")
@@ -163,6 +165,9 @@ class _Rollout:
             self._take_usage(as_object(event.get("info")))
         elif event.get("type") in _TURN_ENDS and event.get("error"):
             conversation.fail(error_text(event["error"]) or "", None, time)
+        elif event.get("type") == "turn_aborted" and event.get("reason") == "interrupted":
+            # Only recent versions tell the model too.
+            conversation.add({"role": "user", "content": "<turn_aborted></turn_aborted>"}, time)
         elif event.get("type") == "thread_rolled_back":
             count = max(as_integer(event.get("num_turns")) or 0, 0)
             if count and self._before_prompts:

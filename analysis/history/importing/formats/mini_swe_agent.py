@@ -6,6 +6,7 @@ from typing import Any
 from analysis.history.importing.conversation import Conversation, not_typed, read_time
 from analysis.history.importing.files import Source
 from analysis.history.importing.formats.openai import chat_reply, named_by_content
+from analysis.history.importing.formats.swe_agent import share_cost
 from proxy.clients import CLIENTS
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, as_text, text_parts
@@ -67,6 +68,7 @@ def _conversation(trajectory: Json, messages: list[Json]) -> Conversation:
                 # A malformed reply is kept only beside the complaint about it.
                 conversation.answer(response, [], time)
             conversation.add(_observation(message, extra) if conversation.steps else message, time)
+    share_cost(conversation, trajectory)
     return conversation
 
 

@@ -16,6 +16,11 @@ NAME = "OpenAI messages"
 
 ROLES = ("system", "developer", "user", "assistant", "tool", "function")
 _FIELDS = ("model", "tools", "functions", "system")
+_BODIES = ("content", "tool_calls", "function_call", "refusal")
+_NO_MESSAGES = (
+    f"no list of messages that each have a role ({', '.join(ROLES)}) "
+    "and content in OpenAI's or Anthropic's form"
+)
 _TIMES = ("timestamp", "created_at", "created")
 
 
@@ -33,7 +38,7 @@ def read(source: Source) -> Iterator[Conversation]:
         record = _record(value)
         messages = record.get("messages")
         if not (isinstance(messages, list) and messages and all(map(is_message, messages))):
-            source.complain(line, f"no list of messages that each have a role ({', '.join(ROLES)})")
+            source.complain(line, _NO_MESSAGES)
             continue
         conversation = _conversation(record)
         if conversation.label:
@@ -65,11 +70,22 @@ def _opening(conversation: Conversation) -> str:
 
 
 def is_message(value: object) -> bool:
-    return as_object(value).get("role") in ROLES
+    """Other formats have roles too, and keep their text or their calls where we would lose them."""
+    message = as_object(value)
+    if message.get("role") not in ROLES or message.keys().isdisjoint(_BODIES):
+        return False
+    return not any(map(_is_foreign, as_objects(message.get("content"))))
+
+
+def _is_foreign(block: Json) -> bool:
+    kind = as_text(block.get("type")) or next(iter(block), "")
+    return kind.startswith("tool") and kind != "tool_use" and "tool_use_id" not in block
 
 
 def _record(value: object) -> Json:
-    return {"messages": value} if isinstance(value, list) else as_object(value)
+    record = {"messages": value} if isinstance(value, list) else as_object(value)
+    # tau-bench's name for them.
+    return {"messages": record["traj"]} | record if "traj" in record else record
 
 
 def _time(holder: Json) -> float | None:

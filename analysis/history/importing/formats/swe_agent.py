@@ -77,7 +77,15 @@ def _conversation(run: Json) -> Conversation:
             conversation.add({"role": "tool", "tool_call_id": call_id, "content": _text(entry)})
         else:
             conversation.add({"role": "system", "content": _text(entry)})
+    share_cost(conversation, run)
     return conversation
+
+
+def share_cost(conversation: Conversation, run: Json) -> None:
+    """The file states the cost of the whole run, so each reply gets an equal share."""
+    total = as_object(as_object(run.get("info")).get("model_stats")).get("instance_cost")
+    for step in conversation.steps if isinstance(total, int | float) else ():
+        step.cost = (total or 0) / len(conversation.steps)
 
 
 def _text(entry: Json) -> str:

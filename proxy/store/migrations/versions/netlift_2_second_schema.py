@@ -19,6 +19,21 @@ _TURNS_AROUND_FAILURES = """
 def upgrade() -> None:
     op.add_column("turns", sa.Column("fallback_id", sa.BigInteger()))
     _fill_in_fallbacks(op.get_bind())
+    op.add_column("turns", sa.Column("stated_cost", sa.Double()))
+    op.create_table(
+        "interventions",
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("key", sa.BigInteger(), nullable=False),
+        sa.Column("turn_id", sa.BigInteger(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("made_by", sa.String(), nullable=False),
+        sa.Column("call_id", sa.String()),
+        sa.Column("reason", sa.String()),
+        sa.Column("model", sa.String()),
+        sa.PrimaryKeyConstraint("session_id", "key"),
+        sqlite_with_rowid=False,
+    )
 
 
 def _fill_in_fallbacks(connection: sa.Connection) -> None:

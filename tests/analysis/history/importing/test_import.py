@@ -88,7 +88,10 @@ def test_files_as_they_are_really_saved(desk, name, change):
     [
         ("empty.jsonl", b"", "known format"),
         ("settings.json", b'{"theme": "dark"}', "known format"),
-        ("wide.jsonl", '{"messages": []}'.encode("utf-16"), "not UTF-8"),
+        ("wide.jsonl", '{"messages": []}'.encode("utf-16")[:-1], "truncated data"),
+        ("gemini.json", b'{"sessionId": "s", "projectHash": "p"}', "it is a Gemini CLI session"),
+        ("cursor.jsonl", b'{"role": "user", "message": {"content": "Hi"}}', "known format"),
+        ("opencode.db", b"no database at all", "not a whole opencode database"),
         ("cut.traj", b'{\n "history": [\n  {"role": "us', "cut.traj:3: not valid JSON"),
         ("cut.jsonl.gz", gzip.compress(b"x" * 99, mtime=0)[:-9], "ended before"),
         ("cut.parquet", b"PAR1 and no more", "Parquet"),

@@ -1,0 +1,180 @@
+"""opencode's sessions: from `opencode export`, from opencode.db, or from its older JSON storage.
+
+All three hold a session's `info` and its messages, each with parts. A reply's parts include its
+tools' results.
+"""
+
+import re
+import sqlite3
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from analysis.history.importing.conversation import Conversation, digest, not_typed, read_millis
+from analysis.history.importing.files import Record, Source, Unreadable
+from proxy.protocols import wire
+from proxy.protocols.turn import Json
+from proxy.protocols.wire import as_integer, as_object, as_objects, as_text
+
+NAME = "opencode"
+COMPANIONS = re.compile(r"(?:msg|prt)_\w+\.json")
+
+_RUN_BY_PERSON = "The following tool was executed by the user"
+
+
+def fits(value: Any) -> bool:
+    info = as_object(as_object(value).get("info", value))
+    return as_text(info.get("id")).startswith("ses_") and "time" in info
+
+
+def read(source: Source) -> Iterator[Conversation]:
+    for line, session in source.objects():
+        info = as_object(session.get("info", session))
+        if not fits(session):
+            source.complain(line, "not a session")
+        elif "info" in session:
+            yield _conversation(info, as_objects(session.get("messages")))
+        else:
+            yield _conversation(info, list(_stored_messages(source, info["id"])))
+
+
+def read_database(path: Path) -> Iterator[Record]:
+    """Each session as its export would be. opencode may be running meanwhile."""
+    try:
+        with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            query = (
+                "SELECT id, parent_id, directory, time_created FROM session ORDER BY time_created"
+            )
+            for number, row in enumerate(database.execute(query).fetchall(), 1):
+                info = dict(zip(("id", "parentID", "directory", "time"), row, strict=True))
+                yield Record(
+                    number, {"info": info, "messages": _database_messages(database, row[0])}
+                )
+    except (sqlite3.Error, ValueError) as error:
+        raise Unreadable(f"it is not a whole opencode database ({error})") from None
+
+
+def _database_messages(database: sqlite3.Connection, session_id: str) -> list[Json]:
+    parts = defaultdict(list)
+    query = "SELECT message_id, data FROM part WHERE session_id = ? ORDER BY id"
+    for message_id, data in database.execute(query, [session_id]):
+        parts[message_id].append(wire.decode(data))
+    query = "SELECT id, data FROM message WHERE session_id = ? ORDER BY time_created, id"
+    rows = database.execute(query, [session_id])
+    return [{"info": wire.decode(data), "parts": parts[message_id]} for message_id, data in rows]
+
+
+def _stored_messages(source: Source, session_id: str) -> Iterator[Json]:
+    """A session is session/PROJECT/ID.json, or in the first versions session/info/ID.json."""
+    folder = source.path.resolve().parent
+    root = folder.parent if folder.name == "info" else folder.parent.parent
+    if not (root / "message").is_dir():
+        raise Unreadable("its messages are missing; give opencode's whole storage folder")
+    parts = root / "part" / session_id if folder.name == "info" else root / "part"
+    for path in sorted((root / "message" / Path(session_id).name).glob("*.json")):
+        pieces = map(source.beside, sorted((parts / path.stem).glob("*.json")))
+        yield {"info": source.beside(path), "parts": list(pieces)}
+
+
+def _conversation(info: Json, messages: list[Json]) -> Conversation:
+    parent = as_text(info.get("parentID"))
+    conversation = Conversation("messages", "opencode", list(filter(None, (parent, info["id"]))))
+    conversation.label, conversation.kind = conversation.names[0], "subagent" if parent else "main"
+    conversation.work_in(info.get("directory"))
+    by_person = False
+    for message in messages:
+        about, parts = as_object(message.get("info")), as_objects(message.get("parts"))
+        time = read_millis(as_object(about.get("time")).get("created"))
+        if about.get("role") == "user":
+            texts = [
+                _text_block(p) for p in parts if p.get("type") == "text" and not p.get("ignored")
+            ]
+            if time and not (conversation.steps or conversation.position.waiting):
+                conversation.names.append(digest(time, texts))  # a fork copies it, under a new id
+            if texts:
+                conversation.add({"role": "user", "content": texts}, time)
+            by_person = any(part.get("text") == _RUN_BY_PERSON for part in parts)
+        elif about.get("role") == "assistant" and not by_person:
+            _take_reply(conversation, about, parts, time)
+    return conversation
+
+
+def _text_block(part: Json) -> Json:
+    text = as_text(part.get("text"))
+    return {"type": "text", "text": not_typed(text) if part.get("synthetic") else text}
+
+
+def _take_reply(
+    conversation: Conversation, about: Json, parts: list[Json], time: float | None
+) -> None:
+    """Early versions put all the requests for one answer in one message."""
+    conversation.fields = conversation.fields | {"model": about.get("modelID")}
+    requests: list[list[Json]] = []
+    for part in parts:
+        if part.get("type") == "step-start" or not requests:
+            requests.append([])
+        requests[-1].append(part)
+    calls: list[Json] = []
+    for number, own in enumerate(requests):
+        calls = [part for part in own if part.get("type") == "tool"]
+        blocks = [_block(part) for part in own if part.get("type") in ("text", "tool")]
+        ending = next((part for part in own if part.get("type") == "step-finish"), None)
+        if not ending and (not blocks or (about.get("error") and not calls)):
+            continue
+        said = {"role": "assistant", "content": blocks}
+        counted = ending if ending and len(requests) > 1 else about
+        reply = said | {"model": about.get("modelID"), "usage": _usage(counted)}
+        step = conversation.answer(reply, [said], time)
+        step.name, step.cost = digest(time, number, blocks[:1]), counted.get("cost")
+        if about.get("summary") is True:
+            step.kind = "compaction"
+            conversation.compact([said])
+        if calls:
+            conversation.add({"role": "user", "content": list(map(_result, calls))})
+    error = as_object(about.get("error"))
+    details = as_object(error.get("data"))
+    if error.get("name") == "MessageAbortedError":
+        if not any(_result(call)["is_error"] for call in calls):
+            conversation.abort(time).name = digest(time, "aborted")
+    elif error:
+        cause = as_text(details.get("message") or error.get("name"))
+        conversation.fail(cause, as_integer(details.get("statusCode")), time).name = digest(time)
+
+
+def _block(part: Json) -> Json:
+    if part["type"] == "text":
+        return {"type": "text", "text": as_text(part.get("text"))}
+    given = as_object(as_object(part.get("state")).get("input"))
+    return {"type": "tool_use", "id": part.get("callID"), "name": part.get("tool"), "input": given}
+
+
+def _result(part: Json) -> Json:
+    """The file has the exit code that the model never saw."""
+    state = as_object(part.get("state"))
+    failed = state.get("status") != "completed"
+    text = as_text(state.get("error" if failed else "output"))
+    code = as_integer(as_object(state.get("metadata")).get("exit"))
+    if code is not None and not text.endswith(line := f"\n\nCommand exited with code {code}"):
+        text += line
+    content = text or ("Tool execution aborted" if failed else "")
+    call_id = part.get("callID")
+    return {"type": "tool_result", "tool_use_id": call_id, "content": content, "is_error": failed}
+
+
+def _usage(counted: Json) -> Json:
+    tokens = as_object(counted.get("tokens"))
+    cache = as_object(tokens.get("cache"))
+    given = (tokens.get("input"), cache.get("read"), cache.get("write"), tokens.get("output"))
+    fresh, read, written, output = (as_integer(count) or 0 for count in given)
+    # Only the total tells whether this version counts reasoning apart from the output.
+    reasoning = as_integer(tokens.get("reasoning")) or 0
+    apart = tokens.get("total") == fresh + read + written + output + reasoning
+    usage = {
+        "input_tokens": fresh,
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": written,
+        "output_tokens": output + reasoning * apart,
+    }
+    return usage if any(usage.values()) else {}

@@ -1,0 +1,33 @@
+"""Plans that a client makes in one context and carries out in a fresh one, under a new id."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from proxy.clients.client import groups
+from proxy.clients.known import known_client
+from proxy.protocols.turn import Message
+
+
+class HandedPlan(NamedTuple):
+    text: str
+    planner: str | None  # the client's id for the session that made it
+
+
+def handed_plan(client: str | None, messages: Sequence[Message]) -> HandedPlan | None:
+    known = known_client(client)
+    for part in (part for message in messages if message.role == "user" for part in message.parts):
+        if text := groups(found := known.handed_plan.match(part)):
+            assert found
+            return HandedPlan(text, groups(known.planner.search(part, found.end(1))) or None)
+    return None
+
+
+def proposed_plans(client: str | None, reply: Message) -> list[str]:
+    """Each is empty where its text is elsewhere."""
+    plans = map(known_client(client).proposed_plan, reply.calls)
+    return [plan for plan in plans if plan is not None]
+
+
+def plan_name(text: str) -> str:
+    return hashlib.sha256("".join(text.split()).encode(errors="replace")).hexdigest()
