@@ -7,7 +7,16 @@ import click
 from netlift.options import config_option
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
-from proxy.store.keys import KEY_PREFIX, add_key, key_id, read_keys, revoke_keys
+from proxy.store.keys import (
+    KEY_PREFIX,
+    ServiceKey,
+    add_key,
+    add_service_key,
+    all_keys,
+    key_id,
+    read_keys,
+    revoke_keys,
+)
 from proxy.store.log import Log
 from proxy.store.records import ClientKey
 
@@ -18,7 +27,7 @@ _SPREAD_SECONDS = 1
 
 @click.group()
 def command() -> None:
-    """Manage client keys. Once one exists, every request needs one."""
+    """Manage keys. Once a user has one, every request needs one."""
 
 
 @command.command()
@@ -26,8 +35,11 @@ def command() -> None:
 @config_option
 @click.option("--opt-out", is_flag=True, help="Keep its requests out of experiments and the log.")
 @click.option("--pin", metavar="ARM", help="Serve it by this arm, unenrolled.")
-def add(user: str, config_path: Path, opt_out: bool, pin: str | None) -> None:
+@click.option("--service", is_flag=True, help="It can only post outcomes, for any session.")
+def add(user: str, config_path: Path, opt_out: bool, pin: str | None, service: bool) -> None:
     """Print a new key for USER. It cannot be shown again."""
+    if service and (opt_out or pin is not None):
+        raise click.UsageError("a service key makes no requests, so it takes no other option")
     user = user.strip()
     if not (0 < len(user) <= _MAX_USER_CHARS and user.isprintable()):
         raise NetliftError(f"a user's name is 1 to {_MAX_USER_CHARS} printable characters")
@@ -37,8 +49,12 @@ def add(user: str, config_path: Path, opt_out: bool, pin: str | None) -> None:
     if pin is not None:
         _check_arm(config, pin)
     with Log(config.storage.url, create=True) as log:
-        first = not read_keys(log)
-        secret, key = add_key(log, user, opt_out=opt_out, pinned_arm=pin)
+        first = not (service or read_keys(log))
+        secret, key = (
+            add_service_key(log, user)
+            if service
+            else add_key(log, user, opt_out=opt_out, pinned_arm=pin)
+        )
     click.echo(secret)
     click.echo(f"Added key {key_id(key)} for {user}. It cannot be shown again.", err=True)
     if first:
@@ -51,7 +67,7 @@ def add(user: str, config_path: Path, opt_out: bool, pin: str | None) -> None:
 def list_keys(config_path: Path) -> None:
     """Print each key's id, date, state and user, separated by tabs."""
     with Log(load_config(config_path).storage.url) as log:
-        keys = read_keys(log)
+        keys = all_keys(log)
     for key in keys:
         created = datetime.fromtimestamp(key.created_at, UTC).date()
         click.echo(f"{key_id(key)}\t{created}\t{_state(key)}\t{key.user_name}")
@@ -79,8 +95,10 @@ def _check_arm(config: Config, arm: str) -> None:
         raise NetliftError(f"there is no arm {arm!r} to pin (arms: {', '.join(arms) or 'none'})")
 
 
-def _state(key: ClientKey) -> str:
+def _state(key: ClientKey | ServiceKey) -> str:
     if key.revoked_at is not None:
         return "revoked"
+    if isinstance(key, ServiceKey):
+        return "active,service"
     pin = f",pin={key.pinned_arm}" if key.pinned_arm else ""
     return "active" + ",opt-out" * key.opt_out + pin

@@ -61,7 +61,12 @@ def _anchor_paths(section: Any, folder: Path) -> Any:
     if not isinstance(section, BaseModel):
         return section
     paths = {key: folder / value.expanduser() for key, value in section if isinstance(value, Path)}
-    return section.model_copy(update=paths)
+    lists = {
+        key: tuple(folder / path.expanduser() for path in value)
+        for key, value in section
+        if isinstance(value, tuple) and all(isinstance(path, Path) for path in value)
+    }
+    return section.model_copy(update=paths | lists)
 
 
 def _explain(problem: ErrorDetails) -> str:

@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from proxy.config.experiments import Experiment
+from proxy.config.git import Git
 from proxy.config.monitor import Monitor
 from proxy.config.serving import Server, Storage, Tools, Upstream
 from proxy.config.signals import Signals
@@ -25,6 +26,7 @@ class Config(BaseSettings):
     tools: Tools = Tools()
     signals: Signals = Signals()
     monitor: Monitor = Monitor()
+    git: Git = Git()
 
     @classmethod
     def settings_customise_sources(
@@ -79,7 +81,7 @@ class Config(BaseSettings):
 
     @property
     def needs_monitor(self) -> bool:
-        return self.monitor.enabled or any(
+        return bool(self.monitor.enabled or self.git.repositories) or any(
             experiment.adaptive or any(arm.spending_cap for arm in experiment.arms.values())
             for experiment in self.experiments.values()
         )

@@ -8,17 +8,22 @@ from proxy.config.serving import Server, is_loopback
 from proxy.errors import RequestError
 from proxy.protocols import KEY_HEADERS
 from proxy.sessions.matching import Requester
-from proxy.store.keys import KEY_PREFIX
+from proxy.store.keys import KEY_PREFIX, SERVICE_PREFIX
 from proxy.store.records import ClientKey, key_hash
 from proxy.transport.headers import bare_token
 
 MAX_NAME_CHARS = 256
 
 
-def presented_keys(headers: Mapping[str, str]) -> list[str]:
+def presented_keys(headers: Mapping[str, str], prefix: str = KEY_PREFIX) -> list[str]:
     """The hashes of whatever looks like a netlift key."""
     tokens = (bare_token(headers.get(name, "")) for name in ("x-netlift-key", *KEY_HEADERS))
-    return [key_hash(token) for token in tokens if token.startswith(KEY_PREFIX)]
+    return [key_hash(token) for token in tokens if token.startswith(prefix)]
+
+
+def service_key(headers: Mapping[str, str]) -> str | None:
+    """Its hash, if the request carries one."""
+    return next(iter(presented_keys(headers, SERVICE_PREFIX)), None)
 
 
 def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientKey]) -> Requester:

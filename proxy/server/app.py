@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, guess_protocol
-from proxy.server import access, own_routes, side_routes
+from proxy.server import access, feedback, own_routes, side_routes
 from proxy.server.bodies import json_response
 from proxy.server.gateway import Gateway
 from proxy.server.turns import serve_turn
@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 Handler = Callable[..., Awaitable[web.StreamResponse]]  # of a gateway, a request and a requester
 
 _ROUTES: tuple[tuple[str, str, Handler], ...] = (
-    ("POST", "/v1/feedback", own_routes.feedback),
+    ("POST", "/v1/feedback", feedback.post),
     ("POST", "/v1/conversations", side_routes.create_conversation),
     ("GET", "/v1/models", own_routes.list_models),
     ("HEAD", "/v1/models", own_routes.list_models),
@@ -55,6 +55,10 @@ async def _serve(gateway: Gateway, handler: Handler, http: web.Request) -> web.S
             raise RequestError(426, "websocket_unsupported", "Use HTTP; WebSockets are not served")
         presented = access.presented_keys(http.headers)
         if presented and gateway.keys.keys().isdisjoint(presented):
+            if service_key := access.service_key(http.headers):
+                if handler is not feedback.post:
+                    raise RequestError(403, "service_key", "A service key can only post outcomes")
+                return await feedback.post_as_service(gateway, http, service_key)
             await gateway.refresh()
         return await handler(
             gateway, http, access.admit(http.headers, gateway.config.server, gateway.keys)

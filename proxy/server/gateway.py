@@ -72,7 +72,7 @@ class Gateway:
         self.epochs = self.enroller.epochs
         self.config_problem: str | None = None
         self._path = path
-        self._log = log
+        self.log = log
         self._log_file = _identity(log.path)
         self._log_moved: str | None = None
         self._loaded_stamp = self._config_stamp()
@@ -105,7 +105,7 @@ class Gateway:
         try:
             config = await asyncio.to_thread(load_config, self._path)
             self._refuse_restart_only_changes(config)
-            self.epochs |= await asyncio.to_thread(adopt, config, self._log)
+            self.epochs |= await asyncio.to_thread(adopt, config, self.log)
         except Exception as error:
             # Whatever the fault, the watch must go on: pauses and revoked keys arrive by it.
             known = isinstance(error, NetliftError)
@@ -149,10 +149,10 @@ class Gateway:
 
     def _check_log_file(self) -> None:
         """SQLite goes on writing to a file that has lost its name, and reports nothing."""
-        if _identity(self._log.path) == self._log_file:
+        if _identity(self.log.path) == self._log_file:
             self._log_moved = None
         elif not self._log_moved:
-            self._log_moved = f"the log at {self._log.name} was deleted, moved or replaced"
+            self._log_moved = f"the log at {self.log.name} was deleted, moved or replaced"
             logger.error("%s; new turns do not reach it until a restart", self._log_moved)
 
     def _refuse_restart_only_changes(self, config: Config) -> None:
@@ -163,7 +163,7 @@ class Gateway:
         if config.storage.retention and not self.config.storage.retention:
             changed.append("storage.retention")
         if config.needs_monitor and not self.config.needs_monitor:
-            changed.append("monitor.enabled, adaptive or spending_cap")
+            changed.append("monitor.enabled, git.repositories, adaptive or spending_cap")
         if changed:
             raise NetliftError(f"a change of {', '.join(changed)} needs a restart")
 

@@ -1,9 +1,9 @@
-"""Issues and revokes client keys. Only their hashes are stored."""
+"""Issues and revokes client keys and service keys. Only their hashes are stored."""
 
 import secrets
 import time
 
-from msgspec import structs
+from msgspec import Struct, structs
 from sqlalchemy import select, update
 
 from proxy.errors import NetliftError
@@ -12,10 +12,20 @@ from proxy.store.records import ClientKey, key_hash
 from proxy.store.schema import TABLES
 
 KEY_PREFIX = "nl-"
+SERVICE_PREFIX = "nl-service-"
 _ID_CHARS = 12
 
 
-def key_id(key: ClientKey) -> str:
+class ServiceKey(Struct, frozen=True):
+    """It can post outcomes for any session, and nothing else."""
+
+    hash: str
+    user_name: str
+    created_at: float
+    revoked_at: float | None = None
+
+
+def key_id(key: ClientKey | ServiceKey) -> str:
     """A name for the key that is safe to show."""
     return key.hash[:_ID_CHARS]
 
@@ -31,6 +41,25 @@ def add_key(
     return secret, key
 
 
+def add_service_key(log: Log, name: str) -> tuple[str, ServiceKey]:
+    secret = SERVICE_PREFIX + secrets.token_urlsafe(32)
+    key = ServiceKey(key_hash(secret), name, time.time())
+    with log.transaction() as connection:
+        connection.execute(TABLES["service_keys"].insert().values(structs.asdict(key)))
+    return secret, key
+
+
+def read_service_keys(log: Log) -> list[ServiceKey]:
+    table = TABLES["service_keys"]
+    with log.transaction() as connection:
+        rows = connection.execute(select(table).order_by(table.c.created_at))
+        return [ServiceKey(*row) for row in rows]
+
+
+def all_keys(log: Log) -> list[ClientKey | ServiceKey]:
+    return [*read_keys(log), *read_service_keys(log)]
+
+
 def read_keys(log: Log) -> list[ClientKey]:
     table = TABLES["client_keys"]
     with log.transaction() as connection:
@@ -38,17 +67,17 @@ def read_keys(log: Log) -> list[ClientKey]:
         return [ClientKey(*row) for row in rows]
 
 
-def revoke_keys(log: Log, name: str) -> list[ClientKey]:
+def revoke_keys(log: Log, name: str) -> list[ClientKey | ServiceKey]:
     """Revoke the key that is `name` or has it as its id, else all the keys of that user."""
-    keys = read_keys(log)
+    keys = all_keys(log)
     found = [key for key in keys if name == key_id(key) or key_hash(name) == key.hash]
     found = found or [key for key in keys if name and name == key.user_name]
     if not found:
         # The name is not repeated, since it may be a key.
         raise NetliftError("no key has this id or user; `netlift keys list` shows them")
     active = [key for key in found if key.revoked_at is None]
-    table = TABLES["client_keys"]
     with log.transaction() as connection:
-        chosen = table.c.hash.in_([key.hash for key in active])
-        connection.execute(update(table).where(chosen).values(revoked_at=time.time()))
+        for table in (TABLES["client_keys"], TABLES["service_keys"]):
+            chosen = table.c.hash.in_([key.hash for key in active])
+            connection.execute(update(table).where(chosen).values(revoked_at=time.time()))
     return active

@@ -176,6 +176,26 @@ class FeedbackRow(SQLModel, table=True):
     created_at: float = _real()
 
 
+class CommitFeedbackRow(SQLModel, table=True):
+    """Posted for a commit, which may not have been read yet. It is copied to its sessions."""
+
+    __tablename__ = "commit_feedback"
+    hash: str = Field(primary_key=True)  # perhaps abbreviated
+    name: str = Field(primary_key=True)
+    value: float = _real()
+    created_at: float = _real()
+
+
+class ServiceKeyRow(SQLModel, table=True):
+    """Apart from client keys, so that the first one does not lock agents out."""
+
+    __tablename__ = "service_keys"
+    hash: str = Field(primary_key=True)
+    user_name: str
+    created_at: float = _real()
+    revoked_at: float | None = _real()
+
+
 class KeyRow(SQLModel, table=True):
     __tablename__ = "client_keys"
     hash: str = Field(primary_key=True)
@@ -222,6 +242,46 @@ class ReadingRow(SQLModel, table=True):
     turn_id: int = _big(primary_key=True)
     reader: str = Field(primary_key=True)
     data: bytes
+
+
+class TraceRow(SQLModel, table=True):
+    """The lines that a session wrote, as hashes: see analysis/git/model.py. It outlives pruning."""
+
+    __tablename__ = "traces"
+    session_id: str = Field(primary_key=True)
+    stamp: str
+    outline: bytes
+    files: bytes
+
+
+class RepositoryRow(SQLModel, table=True):
+    __tablename__ = "repositories"
+    id: str = Field(primary_key=True)
+    path: str
+    known_until: float = _real()  # when its clone was last in step with the remote, and read
+    data: bytes
+
+
+class RepositorySessionRow(SQLModel, table=True):
+    """What became of a session's lines in one repository."""
+
+    __tablename__ = "repository_sessions"
+    session_id: str = Field(primary_key=True)
+    repository: str = Field(primary_key=True)
+    covered: bool
+    proven: bool
+    sightings: bytes
+    counts: bytes
+
+
+class SessionCommitRow(SQLModel, table=True):
+    __tablename__ = "session_commits"
+    __table_args__ = (Index("session_commits_by_hash", "hash"),)
+    session_id: str = Field(primary_key=True)
+    repository: str = Field(primary_key=True)
+    hash: str = Field(primary_key=True)
+    committed_at: float = _real()
+    merge_only: bool  # it only merged lines that an earlier commit had
 
 
 class AlertRow(SQLModel, table=True):

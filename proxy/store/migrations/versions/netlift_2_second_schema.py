@@ -1,9 +1,11 @@
 """The second schema."""
 
 from itertools import groupby
+from typing import Any
 
 import sqlalchemy as sa
 from alembic import op
+from sqlalchemy.types import TypeEngine
 
 from proxy.store.release_1 import infer_fallbacks
 
@@ -34,6 +36,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("session_id", "key"),
         sqlite_with_rowid=False,
     )
+    _add_outcome_tables()
 
 
 def _fill_in_fallbacks(connection: sa.Connection) -> None:
@@ -46,3 +49,23 @@ def _fill_in_fallbacks(connection: sa.Connection) -> None:
     if found:
         update = sa.text("UPDATE turns SET fallback_id = :fallback WHERE id = :id")
         connection.execute(update, found)
+
+
+def _add_outcome_tables() -> None:
+    def create(table: str, key: int, **columns: type[TypeEngine[Any]]) -> None:
+        """The first `key` columns are the primary key."""
+        op.create_table(
+            table,
+            *(sa.Column(c, kind(), nullable=c == "revoked_at") for c, kind in columns.items()),
+            sa.PrimaryKeyConstraint(*list(columns)[:key]),
+        )
+
+    text, real, data, flag = sa.String, sa.Double, sa.LargeBinary, sa.Boolean
+    create("commit_feedback", 2, hash=text, name=text, value=real, created_at=real)
+    create("service_keys", 1, hash=text, user_name=text, created_at=real, revoked_at=real)
+    create("traces", 1, session_id=text, stamp=text, outline=data, files=data)
+    create("repositories", 1, id=text, path=text, known_until=real, data=data)
+    own = {"session_id": text, "repository": text}
+    create("repository_sessions", 2, **own, covered=flag, proven=flag, sightings=data, counts=data)
+    create("session_commits", 3, **own, hash=text, committed_at=real, merge_only=flag)
+    op.create_index("session_commits_by_hash", "session_commits", ["hash"])

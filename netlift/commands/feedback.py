@@ -1,0 +1,111 @@
+from pathlib import Path
+
+import click
+import httpx
+import msgspec
+
+from analysis.text import printable
+from netlift.options import config_option
+from proxy.errors import NetliftError
+from proxy.protocols import wire
+
+_TIMEOUT_SECONDS = 30
+# With the words in which CI systems report a job.
+_WORDS = {
+    **dict.fromkeys(("true", "yes", "success", "passed"), 1.0),
+    **dict.fromkeys(("false", "no", "failure", "failed"), 0.0),
+}
+
+
+@click.command()
+@click.argument("pairs", metavar="NAME=VALUE...", nargs=-1, required=True)
+@click.option("--session", metavar="ID", help="Its id, or your own name for it.")
+@click.option("--commit", metavar="HASH", help="For the sessions behind it, now or once linked.")
+@click.option("--url", envvar="NETLIFT_URL", show_envvar=True, help="The proxy's address.")
+@click.option("--key", envvar="NETLIFT_KEY", show_envvar=True, help="A service key.")
+@config_option
+def command(
+    pairs: tuple[str, ...],
+    session: str | None,
+    commit: str | None,
+    url: str | None,
+    key: str | None,
+    config_path: Path,
+) -> None:
+    """Post outcomes of your own, for a session or a commit.
+
+    A VALUE is true, false, success, failure, or a number from 0 to 1 where 1 is best. Without
+    --url, it is written straight to the config's log.
+    """
+    if (session is None) == (commit is None):
+        raise click.UsageError("give either --session ID or --commit HASH")
+    if not (session or commit or "").strip():
+        raise click.UsageError("the session or commit is empty; is its variable set?")
+    outcomes = dict(map(_read_pair, pairs))
+    if url:
+        target = {"commit": commit} if commit else {"session": (session or "").strip()}
+        sessions = _send(url.strip(), (key or "").strip(), target | {"outcomes": outcomes})
+    elif config_path.exists():
+        sessions = _write(config_path, session, commit, outcomes)
+    else:
+        raise NetliftError(
+            f"give --url or set NETLIFT_URL, since there is no config at {config_path}"
+        )
+    names = ", ".join(outcomes)
+    if sessions:
+        click.echo(f"Posted {names} for {sessions:,} session{'s' * (sessions != 1)}.", err=True)
+    else:
+        click.echo(f"Saved {names} for the sessions that `netlift git` will link to it.", err=True)
+
+
+def _read_pair(pair: str) -> tuple[str, float]:
+    name, _, text = (part.strip() for part in pair.partition("="))
+    try:
+        value = _WORDS[text.lower()] if text.lower() in _WORDS else float(text)
+    except ValueError:
+        value = -1
+    if not 0 <= value <= 1:
+        raise NetliftError(
+            f"cannot read {pair[:80]!r}, so nothing was posted; write NAME=VALUE with true, false "
+            "or a number from 0 to 1"
+        )
+    return name.removeprefix("feedback:"), value
+
+
+def _send(url: str, key: str, body: dict[str, object]) -> int:
+    if not url.lower().startswith(("http://", "https://")):
+        raise NetliftError("the proxy's address must begin with http:// or https://")
+    if not (key.isascii() and key.isprintable()):
+        raise NetliftError("the key holds characters that no netlift key has")
+    address = url.rstrip("/").removesuffix("/feedback").removesuffix("/v1") + "/v1/feedback"
+    try:
+        with httpx.Client(timeout=_TIMEOUT_SECONDS) as http:
+            headers = {"content-type": "application/json"} | ({"x-netlift-key": key} if key else {})
+            reply = http.post(address, content=msgspec.json.encode(body), headers=headers)
+    except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
+        raise NetliftError(f"cannot reach the proxy: {error or type(error).__name__}") from None
+    answer = wire.decode_object(reply.content) or {}
+    if reply.is_success and isinstance(sessions := answer.get("sessions"), list):
+        return len(sessions)
+    cause = wire.as_text(wire.as_object(answer.get("error")).get("message"))
+    raise NetliftError(
+        f"nothing was posted ({reply.status_code}): {printable(cause[:300]) or 'is that netlift?'}"
+    )
+
+
+def _write(
+    config: Path, session: str | None, commit: str | None, outcomes: dict[str, float]
+) -> int:
+    # A CI job, which only sends, need not wait for these to load.
+    from proxy.config import load_config
+    from proxy.sessions.naming import session_called
+    from proxy.store import feedback
+    from proxy.store.log import Log
+
+    for outcome in outcomes.items():
+        feedback.checked_outcome(*outcome)
+    with Log(load_config(config).storage.url) as log:
+        if session is None:
+            return len(feedback.post_for_commit(log, feedback.checked_commit(commit), outcomes))
+        feedback.post_for_session(log, session_called(log, session.strip()), outcomes)
+        return 1
