@@ -53,6 +53,34 @@ class HumanSignals(Struct, gc=False, omit_defaults=True):
     endings: tuple[TaskEnding, ...] = ()  # one for each task, up to 20
 
 
+class LineCounts(Struct, frozen=True, array_like=True, gc=False):
+    """The lines that a session has left, from a moment on."""
+
+    since: float
+    left: int = 0
+    committed: int = 0
+    kept: int = 0  # on the main branch
+
+
+class Work(Struct, gc=False, omit_defaults=True):
+    """What became of a session's lines in the repositories that cover it."""
+
+    counts: list[list[LineCounts]] = []  # a history for each repository
+    edits: int = 0
+    unfollowed_edits: int = 0  # whose lines could not be told, as with `sed -i`
+    known_until: float = 0
+    placed: bool = True  # false until a run has decided whether any repository covers it
+
+    def at(self, moment: float) -> LineCounts:
+        latest = [
+            next((counts for counts in reversed(history) if counts.since <= moment), LineCounts(0))
+            for history in self.counts
+        ]
+        left = min((counts.left for counts in latest), default=0)
+        committed, kept = sum(c.committed for c in latest), sum(c.kept for c in latest)
+        return LineCounts(moment, left, min(committed, left), min(kept, left))
+
+
 class SessionOutcome(Struct, gc=False, omit_defaults=True):
     """One session in one experiment, with what happened within its follow-up."""
 
@@ -100,6 +128,8 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     human: HumanSignals | None = None
     audited: HumanSignals | None = None  # by a person's labels, if drawn at random for audit
     feedback: dict[str, float] = {}  # values posted to /v1/feedback
+
+    work: Work | None = None  # None unless a repository covers it
 
     # Health.
     lost_turns: bool = False

@@ -13,6 +13,7 @@ from proxy.errors import NetliftError
 SECTIONS = {
     "Start": ("demo", "init", "check", "connect", "serve"),
     "Read the results": ("report", "dashboard", "sessions", "outcomes", "plan"),
+    "Add outcomes of your own": ("git", "feedback"),
     "Control an experiment": ("monitor", "pause", "resume", "promote"),
     "Check the classifier": ("classify", "audit"),
     "Before and after an experiment": ("import", "export", "evalset", "replay"),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from analysis.git.linking import read_clone
 from analysis.monitor import alerts
 from analysis.monitor.rounds import Rounds
 from proxy.config import Config, load_config
@@ -41,8 +42,12 @@ class Watcher:
                 return
 
     def _follow_outcomes(self, stop: threading.Event) -> None:
+        next_reading = 0.0
         while True:
             started = time.monotonic()
+            if started >= next_reading:
+                self._read_clones()
+                next_reading = started + self._config.git.interval.total_seconds()
             self._each_experiment("check the outcomes", self._rounds.outcomes)
             config = self._config
             follow_ups = (e.follow_up.total_seconds() for e in config.experiments.values())
@@ -50,6 +55,11 @@ class Watcher:
             rest = min(max(due, REST * (time.monotonic() - started)), LONGEST_REST)
             if stop.wait(max(rest, config.monitor.interval.total_seconds())):
                 return
+
+    def _read_clones(self) -> None:
+        for path in self._config.git.repositories:
+            with self._surviving(f"read {path}"):
+                read_clone(self._log, self._config, path)
 
     def _reload(self) -> None:
         config = load_config(self._path)

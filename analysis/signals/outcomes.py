@@ -14,6 +14,7 @@ from analysis.signals.readers import Readers
 from analysis.signals.requests import BilledRequest, arm_prices, billed_requests, session_cost
 from analysis.signals.session import NOTES, Caveat, SessionSignals, read_messages
 from analysis.signals.turns import CountedTurns, follow_up_seconds
+from analysis.signals.work import add_work
 from analysis.trial import SessionOutcome
 from proxy.config import Config
 from proxy.recording import extraction
@@ -64,6 +65,7 @@ class OutcomeLoader:
         for cached in current.values():
             cached.outcome.cost_usd = session_cost(cached.billed, self._prices)
         self._add_feedback(current)
+        add_work(self._log, self._experiment, (cached.outcome for cached in current.values()))
         self._caveats.update(caveat for cached in current.values() for caveat in cached.caveats)
         outcomes = [cached.outcome for cached in current.values()]
         return sorted(outcomes, key=lambda outcome: (outcome.started_at, outcome.session_id))

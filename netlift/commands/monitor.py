@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 from rich.console import Console
 
+from analysis.git.linking import read_clone
 from analysis.metrics.definitions import check_weights
 from analysis.monitor import alerts
 from analysis.monitor.rounds import Rounds
@@ -53,6 +54,11 @@ def _check_once(config: Config, log: Log) -> None:
     try:
         for name in config.experiments:
             rounds.requests(config, name)
+        for path in config.git.repositories:
+            try:
+                read_clone(log, config, path)
+            except NetliftError as error:
+                click.echo(f"netlift: {error}", err=True)
         for name in config.experiments:
             if study := rounds.outcomes(config, name):
                 console.print(*status(rounds, config, study), sep="\n")

@@ -74,8 +74,10 @@ def _prune(log: Log, config: Config, force: bool) -> tuple[int, int]:
 
 def _save_outcomes(log: Log, config: Config, force: bool) -> None:
     # The analysis is heavy, and a watcher may have nothing to prune for weeks.
+    from analysis.git.linking import follow_new_edits
     from analysis.signals import extract_before_pruning
 
+    follow_new_edits(log)
     if (problems := extract_before_pruning(log, config)) and not force:
         raise NetliftError(
             f"nothing was pruned, since signals that are not yet read would be lost for good "

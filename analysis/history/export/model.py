@@ -11,8 +11,15 @@ from proxy.store.epochs import Epoch
 from proxy.store.records import Exclusion
 
 # What else a report rests on. The rows are copied as they are.
-SESSION_TABLES = ("feedback", "outcomes", "readings")
-LOG_TABLES = ("epochs", "gaps", "alerts")
+SESSION_TABLES = (
+    "feedback",
+    "outcomes",
+    "readings",
+    "traces",
+    "repository_sessions",
+    "session_commits",
+)
+LOG_TABLES = ("epochs", "gaps", "alerts", "repositories", "commit_feedback")
 
 TurnId = Annotated[str, Meta(pattern=r"\A[0-9]{1,19}\Z")]
 Count = Annotated[int, Meta(ge=0, lt=2**31)]
@@ -81,5 +88,6 @@ class SessionRecord(Struct, kw_only=True):
     entry_chars: Count | None
     epoch: Epoch | None
     feedback: dict[str, float]
+    commits: list[str] = []  # full hashes, oldest first
     turns: list[TurnRecord]
     rows: dict[str, list[dict[str, Any]]] = {}  # by table

@@ -22,6 +22,7 @@ from proxy.protocols import wire
 from proxy.protocols.turn import Json
 from proxy.recording.rederive import Patterns, read_current
 from proxy.store.epochs import Epoch
+from proxy.store.feedback import linked_commits
 from proxy.store.log import Log
 from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies, session_ids
 from proxy.store.records import Assignment
@@ -44,11 +45,13 @@ def export_records(log: Log, patterns: Patterns) -> Iterator[SessionRecord]:
     for start in range(0, len(ids), _SESSIONS_AT_ONCE):
         batch = ids[start : start + _SESSIONS_AT_ONCE]
         of_sessions = _rows(log, SESSION_TABLES, batch)
+        commits = linked_commits(log, batch)
         for session in read_current(log, batch, patterns):
             bodies = read_bodies(log, session)
             for assignment, turns in _parts(session):
                 epoch = epochs(assignment.experiment).get(assignment.epoch) if assignment else None
                 record = _record(session, assignment, epoch, turns, bodies)
+                record.commits = commits.get(session.id, [])
                 record.rows, of_log = of_log | of_sessions.pop(session.id, {}), {}
                 yield record
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, structs
-from sqlalchemy import BigInteger, Double, Integer, LargeBinary, select
+from sqlalchemy import BigInteger, Boolean, Double, Integer, LargeBinary, select
 
 from analysis.history.export import texts
 from analysis.history.export.model import (
@@ -23,6 +23,7 @@ from proxy.protocols.turn import Json, Request
 from proxy.recording.extraction import Extract
 from proxy.recording.recorder import Exchange
 from proxy.store.epochs import Epoch
+from proxy.store.log import insert_sql
 from proxy.store.records import Assignment, Turn, link_key
 from proxy.store.release_1 import infer_fallbacks
 from proxy.store.schema import TABLES
@@ -32,6 +33,8 @@ NAME = "netlift export"
 _LARGEST = 2**63 - 1
 _NEWER_FEEDBACK = """UPDATE feedback SET value = ?, created_at = ?
     WHERE session_id = ? AND name = ? AND created_at < ?"""
+# These change as commits are read, so a later export has newer ones.
+_REPLACED = ("repositories", "traces", "repository_sessions")
 _SETTLED = f"""UPDATE assignments
     SET {", ".join(f"{name} = ?" for name in Assignment.__struct_fields__[2:])}
     WHERE session_id = ? AND experiment = ? AND exclusion = 'awaiting_prompt'"""
@@ -39,6 +42,7 @@ _SETTLED = f"""UPDATE assignments
 _COLUMN_TYPES = {
     BigInteger: Annotated[int, Meta(ge=0, le=_LARGEST)],
     Integer: Count,
+    Boolean: bool,
     Double: float,
     LargeBinary: bytes,
 }
@@ -82,7 +86,9 @@ class Restorer:
         self._add_epochs(epochs)
         self._add_assignment(record)
         for table, row in rows:
-            if table != "epochs":
+            if table in _REPLACED:
+                recorder.queue(_replace_sql(table), row)
+            elif table != "epochs":
                 recorder.insert(table, *row)
             if table == "feedback":
                 recorder.queue(_NEWER_FEEDBACK, (*row[2:], *row[:2], row[3]))
@@ -195,6 +201,12 @@ def _table_rows(record: SessionRecord) -> Iterator[tuple[str, Sequence[Any]]]:
         for given in record.rows.get(table, ()):
             row = msgspec.convert(given | {"session_id": record.id}, _row_type(table), strict=False)
             yield table, structs.astuple(row)
+
+
+def _replace_sql(table: str) -> str:
+    key = ", ".join(column.name for column in TABLES[table].primary_key)
+    values = ", ".join(f"{column.name} = excluded.{column.name}" for column in TABLES[table].c)
+    return insert_sql(table).replace("DO NOTHING", f"({key}) DO UPDATE SET {values}")
 
 
 @cache

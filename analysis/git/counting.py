@@ -1,0 +1,96 @@
+"""From the sightings of a session's lines, its commits and its counts over time."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from math import inf
+
+from analysis.git.matching import ROUNDING_SECONDS
+from analysis.git.model import File, Line, Sighting, Trace
+from analysis.trial import LineCounts, Work
+
+# Characters of matched lines that are no coincidence, even in a repository not known to be theirs.
+_PROOF_CHARS = 60
+
+
+def _by_id(files: Sequence[File]) -> dict[int, tuple[File, Line]]:
+    return {file.key ^ h: (file, line) for file in files for h, line in file.lines.items()}
+
+
+def is_proof(files: Sequence[File], sightings: Sequence[Sighting]) -> bool:
+    """Whether enough was found to show that the session works in this repository.
+
+    Less will do if it is all that the session wrote, but not a stray line or two of many.
+    """
+    lines = _by_id(files)
+    gained = {line for sighting in sightings for line in sighting.gained} & lines.keys()
+    chars = sum(lines[line][1].size for line in gained)
+    if len(gained) > 2:
+        return chars >= _PROOF_CHARS or len(gained) == len(lines)
+    return chars >= _PROOF_CHARS / 4 and 2 * len(gained) >= len(lines)
+
+
+def links(sightings: Sequence[Sighting]) -> list[tuple[str, float, bool]]:
+    """Each commit that gained lines, its time, and whether it only merged some that another had."""
+    seen: set[int] = set()
+    commits = []
+    for sighting in sightings:
+        if sighting.gained or sighting.made:
+            merge_only = sighting.merge and not sighting.made and seen.issuperset(sighting.gained)
+            commits.append((sighting.commit, sighting.committed_at, merge_only))
+            seen.update(sighting.gained)
+    return commits
+
+
+def count_lines(
+    trace: Trace, sightings: Sequence[Sighting], main_line: Mapping[str, float]
+) -> dict[str, Work]:
+    """By experiment, with the counts after each moment at which one of them changed."""
+    lines = _by_id(trace.files)
+    committed: dict[int, float] = {}
+    for sighting in sightings:
+        for key in lines.keys() & sighting.gained:
+            written = lines[key][1].written_at
+            # A rebase keeps the author's date, but so does an amendment that adds the line.
+            rebased = sighting.authored_at + ROUNDING_SECONDS >= written
+            moment = min(sighting.authored_at if rebased else inf, sighting.committed_at)
+            committed[key] = min(moment, committed.get(key, inf))
+    held = {key for sighting in sightings for key in sighting.held}
+    on_main = _spans_on_main(sightings, main_line)
+
+    steps: dict[str, dict[float, list[int]]] = defaultdict(lambda: defaultdict(lambda: [0, 0, 0]))
+    for key, (file, line) in lines.items():
+        if file.experiment is None or file.scratch or key in held:
+            continue
+        spans = [[(0.0, inf)], [(committed.get(key, inf), inf)], on_main.get(key, [])]
+        for column, own in enumerate(spans):
+            for start, end in own:
+                start, end = max(start, line.written_at), min(end, line.removed_at or inf)
+                if start < end:
+                    steps[file.experiment][start][column] += 1
+                    steps[file.experiment][end][column] -= 1
+    edits = trace.outline.edits
+    return {
+        name: Work([list(_running(steps[name]))], *edits.get(name, (0, 0)))
+        for name in sorted({*edits, *steps})
+    }
+
+
+def _spans_on_main(
+    sightings: Sequence[Sighting], main_line: Mapping[str, float]
+) -> dict[int, list[tuple[float, float]]]:
+    spans: dict[int, list[tuple[float, float]]] = defaultdict(list)
+    merged = [sighting for sighting in sightings if sighting.commit in main_line]
+    for sighting in sorted(merged, key=lambda sighting: main_line[sighting.commit]):
+        moment = main_line[sighting.commit]
+        for key in (*sighting.lost, *sighting.gained):
+            spans[key][-1:] = [(start, min(end, moment)) for start, end in spans[key][-1:]]
+        for key in sighting.gained:
+            spans[key].append((moment, inf))
+    return spans
+
+
+def _running(changes: Mapping[float, list[int]]) -> Iterator[LineCounts]:
+    totals = [0, 0, 0]
+    for moment in sorted(changes.keys() - {inf}):
+        totals = [total + step for total, step in zip(totals, changes[moment], strict=True)]
+        yield LineCounts(moment, *totals)
