@@ -1,6 +1,7 @@
 """Asks models for chat replies in bulk, with retries and within a spending cap."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple
@@ -27,7 +28,9 @@ class Target(NamedTuple):
     upstream: Upstream
 
     def cost(self, usage: Usage) -> float | None:
-        return turn_cost(usage, self.arm.model, self.upstream.provider, self.arm.price)
+        return turn_cost(
+            usage, self.arm.model, self.upstream.vendor_name(), self.arm.price, time.time()
+        )
 
 
 class Completion(NamedTuple):

@@ -135,7 +135,11 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     lost_turns: bool = False
     ambiguous: bool = False
     translated: bool = False
-    translation_losses: tuple[str, ...] = ()
+    translation_losses: tuple[str, ...] = ()  # what its model could not be given, relayed too
+    changes: tuple[str, ...] = ()  # what was given in another form
+    repaired_refusals: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int | None = None  # those of them read from the cache, if the upstream says
     crossed_over: bool = False  # another arm served a turn: fallback, evacuation or a pin
     served_models: tuple[str, ...] = ()
 

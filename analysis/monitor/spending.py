@@ -40,22 +40,23 @@ class Ledger:
 
     def spent(self, config: Config, experiment: str, name: str, now: float) -> Spent:
         arm = config.experiments[experiment].arms[name]
-        provider = config.upstreams[arm.upstream].provider
+        vendor = config.upstreams[arm.upstream].vendor_name()
 
         def total(*conditions: ColumnElement[bool]) -> Spent:
             usage = (_turns[field] for field in Usage.__struct_fields__)
-            query = select(_turns.ending, *usage).execution_options(yield_per=10_000)
+            query = select(_turns.ending, _turns.started_at, *usage)
+            query = query.execution_options(yield_per=10_000)
             query = query.where(_turns.experiment == experiment, _turns.arm == name, *conditions)
             dollars, priced, unpriced = 0.0, 0, 0
             with self._log.transaction() as connection:
-                for ending, *counts in connection.execute(query):
-                    cost = turn_cost(Usage(*counts), arm.model, provider, arm.price)
+                for ending, at, *counts in connection.execute(query):
+                    cost = turn_cost(Usage(*counts), arm.model, vendor, arm.price, at)
                     dollars += cost or 0
                     priced += cost is not None
                     unpriced += cost is None and ending == "complete"
             return Spent(dollars, priced, unpriced)
 
-        key = (experiment, name, provider, arm.price)
+        key = (experiment, name, vendor, arm.price)
         start, settled = self._settled.get(key, (0, Spent()))
         # A turn's id is from its start, and it is written only at its end.
         in_flight = config.server.turn_timeout.total_seconds() + _WRITE_BEHIND

@@ -1,9 +1,13 @@
 """Reads an experiment's recent requests from the log, and the models that answered them."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from sqlalchemy import select
 
 from analysis.monitor.failures import RequestResult
 from analysis.monitor.findings import Alert
+from analysis.refusals import REFUSED, LoggedRequest, repaired_refusals
 from proxy.store.log import Log
 from proxy.store.records import first_turn_id_at
 from proxy.store.schema import TABLES
@@ -12,32 +16,40 @@ LOOK_BACK = 7 * 86400  # seconds; a small team needs days to show a trickle of f
 MOST_REQUESTS = 20_000
 SETTLED_AFTER = 30  # replies, from which a new model name is news
 
-_turns = TABLES["turns"].c
+_turns, _prompts = TABLES["turns"].c, TABLES["prompts"].c
 
 
 def recent_requests(log: Log, experiment: str, now: float) -> list[RequestResult]:
-    """The latest, newest first. One that the client gave up on says nothing either way."""
+    """The latest, newest first.
+
+    One that the client gave up on says nothing either way. Nor does a refusal that it repaired
+    unseen, or that of a chore, such as a search that the model lacks.
+    """
+    recent = _turns.id >= first_turn_id_at(now - LOOK_BACK), _turns.experiment == experiment
     query = (
-        select(
-            _turns.started_at,
-            _turns.latency_ms,
-            _turns.session_id,
-            _turns.arm,
-            _turns.ending,
-            _turns.status,
-        )
-        .where(_turns.id >= first_turn_id_at(now - LOOK_BACK), _turns.experiment == experiment)
-        .where(_turns.arm.is_not(None), _turns.ending != "aborted")
+        select(*(_turns[name] for name in LoggedRequest.__annotations__))
+        .where(*recent, _turns.arm.is_not(None))
         .order_by(_turns.id.desc())
         .limit(MOST_REQUESTS)
     )
     with log.transaction() as connection:
-        requests = [
-            RequestResult(
-                start + (latency_ms or 0) / 1000, session_id, arm, _failure(ending, status)
-            )
-            for start, latency_ms, session_id, arm, ending, status in connection.execute(query)
-        ]
+        rows: Sequence[Any] = connection.execute(query).all()
+        refused = select(_turns.session_id).where(*recent, _turns.status.in_(REFUSED))
+        prompts = select(_prompts.turn_id, _prompts.content).where(_prompts.session_id.in_(refused))
+        typed = {row.turn_id: row.content for row in connection.execute(prompts)}
+    repaired = repaired_refusals(reversed(rows), typed)
+    requests = [
+        RequestResult(
+            row.started_at + (row.latency_ms or 0) / 1000,
+            row.session_id,
+            row.arm,
+            _failure(row.ending, row.status),
+        )
+        for row in rows
+        if row.ending != "aborted"
+        and row.id not in repaired
+        and not (row.status in REFUSED and row.kind == "side")
+    ]
     return sorted(requests, key=lambda request: -request.ended_at)
 
 

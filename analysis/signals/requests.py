@@ -1,6 +1,6 @@
 """How a session's requests were served, and what they cost."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -27,7 +27,7 @@ class BilledRequest(Struct, array_like=True, gc=False):
 
 class ArmPrice(NamedTuple):
     model: str
-    provider: str | None
+    vendor: str | None
     price: Price | None
 
 
@@ -37,16 +37,16 @@ def arm_prices(config: Config, experiment: str, latest: Epoch | None) -> dict[st
     arms = {name: Arm.model_validate(definition) for name, definition in logged.items()}
     if experiment in config.experiments:
         arms |= config.experiments[experiment].arms
-    providers = {name: upstream.provider for name, upstream in config.upstreams.items()}
+    vendors = {name: upstream.vendor_name() for name, upstream in config.upstreams.items()}
     return {
-        name: ArmPrice(arm.model, providers.get(arm.upstream), arm.price)
+        name: ArmPrice(arm.model, vendors.get(arm.upstream), arm.price)
         for name, arm in sorted(arms.items())
     }
 
 
 def count_requests(outcome: SessionOutcome, counted: CountedTurns) -> None:
     claimed = counted.claimed
-    main = [turn for turn in claimed if turn.kind == "main"]
+    main = [turn for turn in claimed if turn.kind == "main" and turn.id not in counted.repaired]
     requests = _requests(main)
     complete = [turn for turn in main if turn.ending == "complete"]
     outcome.turns = len(requests)
@@ -59,10 +59,29 @@ def count_requests(outcome: SessionOutcome, counted: CountedTurns) -> None:
     outcome.lost_turns = not main or not anchors <= counted.logged_ids
     outcome.ambiguous = any(turn.ambiguous for turn in claimed)
     outcome.translated = any(turn.translated for turn in claimed)
-    losses = {loss.strip() for turn in claimed if turn.dropped for loss in turn.dropped.split(",")}
-    outcome.translation_losses = tuple(sorted(losses))
+    # What a chore goes without, such as a title's effort, costs the person nothing; a search does.
+    outcome.translation_losses = tuple(
+        name
+        for name in _names(turn.dropped for turn in claimed)
+        if not name.startswith("effort:") or name in _names(turn.dropped for turn in main)
+    )
+    outcome.changes = _names(turn.changes for turn in claimed)
+    outcome.repaired_refusals = sum(turn.id in counted.repaired for turn in claimed)
+    outcome.prompt_tokens, outcome.cached_tokens = _cache_use(claimed)
     outcome.crossed_over = any(turn.arm not in (None, outcome.arm) for turn in claimed)
     outcome.served_models = tuple(sorted({t.served_model for t in complete if t.served_model}))
+
+
+def _names(lists: Iterable[str | None]) -> tuple[str, ...]:
+    return tuple(
+        sorted({name.strip() for names in set(lists) if names for name in names.split(",")})
+    )
+
+
+def _cache_use(turns: Sequence[Turn]) -> tuple[int, int | None]:
+    reads = [turn.cache_read_tokens for turn in turns if turn.cache_read_tokens is not None]
+    others = sum((turn.input_tokens or 0) + (turn.cache_write_tokens or 0) for turn in turns)
+    return others + sum(reads), sum(reads) if reads else None
 
 
 def _requests(turns: Sequence[Turn]) -> list[list[Turn]]:
@@ -96,11 +115,11 @@ def _usage(turn: Turn) -> Usage:
 
 
 def session_cost(billed: Sequence[BilledRequest], prices: Mapping[str, ArmPrice]) -> float | None:
-    costs = [
-        request.stated_cost
-        or turn_cost(request.usage, *prices.get(request.arm or "", (request.model, None, None)))
-        for request in billed
-    ]
+    costs = []
+    for request in billed:
+        model, vendor, price = prices.get(request.arm or "", (request.model, None, None))
+        at = request.started_at
+        costs.append(request.stated_cost or turn_cost(request.usage, model, vendor, price, at))
     return sum(filter(None, costs), 0.0) if costs and None not in costs else None
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+from analysis.refusals import repaired_refusals
 from analysis.signals.tool_use import ToolUse
 from proxy.config import Config, Experiment
 from proxy.protocols import PROTOCOLS
@@ -49,6 +50,12 @@ class CountedTurns:
     @cached_property
     def main(self) -> list[LoggedTurn]:
         return [logged for logged in self.own.values() if logged.turn.kind == "main"]
+
+    @cached_property
+    def repaired(self) -> set[int]:
+        """The ids of refused turns that the client asked again at once, unseen."""
+        typed = {logged.turn.id: logged.human_text for logged in self.window}
+        return repaired_refusals((logged.turn for logged in self.window), typed)
 
     @cached_property
     def logged_ids(self) -> set[int | None]:

@@ -44,7 +44,7 @@ def judge_window(
     if served and arm.context_window and served < arm.context_window:
         fault = f"context_window is {arm.context_window:,}, but the upstream serves {served:,}"
         return [Finding("broken", f"{fault}; set context_window = {served}")]
-    window = arm.context_window or served or context_window(arm.model, upstream.provider)
+    window = arm.context_window or served or context_window(arm.model, upstream.vendor_name())
     if window is None:
         return [Finding("warning", "its context window is unknown; set the arm's context_window")]
     expectations = {

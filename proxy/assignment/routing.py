@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from proxy.config import Arm, Config, Treatment, Upstream
 from proxy.errors import RequestError
+from proxy.models.capabilities import Capabilities
 from proxy.protocols import wire
 from proxy.store.epochs import Epoch
 from proxy.store.records import Assignment
@@ -16,6 +17,7 @@ class Route(NamedTuple):
     model: str
     arm: str | None = None  # None if no experiment claims the model
     treatments: tuple[Treatment, ...] = ()
+    accepts: Capabilities | None = None  # the arm's own word on its model
 
 
 def default_route(config: Config, model: str) -> Route:
@@ -63,7 +65,10 @@ def arm_route(config: Config, epoch: Epoch, arm: str, levels: dict[str, str]) ->
         _parsed(Treatment, wire.encode(epoch.factors[factor].definitions[level]))
         for factor, level in levels.items()
     )
-    return Route(definition.upstream, upstream, definition.model, arm, (definition, *factors))
+    treatments = (definition, *factors)
+    return Route(
+        definition.upstream, upstream, definition.model, arm, treatments, definition.accepts
+    )
 
 
 def session_routes(

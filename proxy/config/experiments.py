@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 from proxy.config.base import Duration, Section
 from proxy.config.decision import DecisionRules
 from proxy.config.monitor import Guardrails
+from proxy.models.capabilities import Capabilities, Effort
 
 _NOT_PARAMETERS = {"model", "messages", "input", "stream"}
 
@@ -20,6 +21,9 @@ class Treatment(Section):
     drop: list[str] = Field(default_factory=list)
     rename: dict[str, str] = Field(default_factory=dict)
     system_prompt: str | None = None
+    effort: Effort | None = None
+    drop_tools: list[str] = Field(default_factory=list)  # names, or patterns such as mcp__*
+    replace_in_system_prompt: dict[str, str] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _parameters_only(self) -> Self:
@@ -30,6 +34,8 @@ class Treatment(Section):
             *self.rename.values(),
         }:
             raise ValueError(f"set, drop and rename cannot touch {', '.join(sorted(reserved))}")
+        if not all(passage.strip() for passage in self.replace_in_system_prompt):
+            raise ValueError("replace_in_system_prompt cannot replace an empty passage")
         return self
 
 
@@ -41,6 +47,7 @@ class Price(Section):
     cache_read: float | None = Field(None, ge=0)
     cache_write: float | None = Field(None, ge=0)
     cache_write_1h: float | None = Field(None, ge=0)
+    cache_write_12h: float | None = Field(None, ge=0)
 
 
 class Arm(Treatment):
@@ -52,6 +59,7 @@ class Arm(Treatment):
     context_window: int | None = Field(None, gt=0)
     spending_cap: float | None = Field(None, gt=0)
     fallback: str | None = None
+    accepts: Capabilities | None = None
 
 
 class Factor(Section):

@@ -13,6 +13,8 @@ from pydantic import Field, field_validator, model_validator
 
 from proxy.config.base import Api, Duration, Section, Timeout
 from proxy.errors import NetliftError
+from proxy.models.capabilities import Capabilities, describe
+from proxy.models.vendors import vendor_of
 
 
 @lru_cache(maxsize=256)
@@ -61,6 +63,7 @@ class Upstream(Section):
     stream_usage: bool = True
     strip_billing_header: bool = False
     provider: str | None = None
+    vendor: str | None = None  # whose API this is, where the URL does not tell
     provider_options: dict[str, Any] = Field(default_factory=dict, repr=False)
 
     @field_validator("base_url")
@@ -93,6 +96,13 @@ class Upstream(Section):
     def speaks(self, api: Api) -> bool:
         """Whether requests in this API are relayed as they are, rather than translated."""
         return self.provider is None and api in self.apis
+
+    def vendor_name(self) -> str | None:
+        return self.vendor or vendor_of(self.provider, self.base_url)
+
+    def capabilities(self, model: str) -> Capabilities:
+        # An Azure deployment has a name of the user's choosing.
+        return describe(str(self.provider_options.get("base_model", model)), self.vendor_name())
 
     def api_key(self) -> str | None:
         if self.api_key_env is None:

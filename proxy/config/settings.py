@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
-from proxy.config.experiments import Experiment
+from proxy.config.experiments import Arm, Experiment
 from proxy.config.git import Git
 from proxy.config.monitor import Monitor
 from proxy.config.serving import Server, Storage, Tools, Upstream
@@ -78,6 +78,33 @@ class Config(BaseSettings):
                     "would receive a login meant for another; give the others an api_key_env"
                 )
         return self
+
+    @model_validator(mode="after")
+    def _efforts_are_taken(self) -> Self:
+        for name, experiment in self.experiments.items():
+            levels = {
+                f"factors.{factor_name}.levels.{level_name}": level
+                for factor_name, factor in experiment.factors.items()
+                for level_name, level in factor.levels.items()
+                if level.weight
+            }
+            for arm_name, arm in experiment.arms.items():
+                # An arm that has been taken out of the draw meets no new level.
+                treatments = {f"arms.{arm_name}": arm} | (levels if arm.weight else {})
+                for place, treatment in treatments.items():
+                    self._check_effort(f"experiments.{name}.{place}", treatment.effort, arm)
+        return self
+
+    def _check_effort(self, place: str, effort: str | None, arm: Arm) -> None:
+        if effort is None:
+            return
+        accepts = self.upstreams[arm.upstream].capabilities(arm.model).overridden(arm.accepts)
+        if accepts.efforts is not None and effort not in accepts.efforts:
+            takes = f"takes only {', '.join(accepts.efforts)}" if accepts.efforts else "takes none"
+            raise ValueError(
+                f"{place}.effort is {effort!r}, but {arm.model} {takes}. If that is out of date, "
+                "list its levels in its arm's accepts.efforts"
+            )
 
     @property
     def needs_monitor(self) -> bool:

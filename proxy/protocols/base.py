@@ -2,11 +2,17 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from proxy.config import Api
 from proxy.protocols import sse, wire
 from proxy.protocols.turn import Json, Reply, Request, Usage
+
+# As OpenAI and Moonshot, DeepSeek, Anthropic's gateways and Mistral name them.
+_CACHE_READS = (
+    *("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens", "num_cached_tokens"),
+)
+_CACHE_WRITES = ("cache_write_tokens", "cache_creation_input_tokens")
 
 
 class Assembler(ABC):
@@ -77,20 +83,39 @@ class Protocol(ABC):
 
 def openai_usage(body: Json, input_key: str, output_key: str) -> Usage:
     """OpenAI counts cached tokens within the input; the log keeps them apart."""
-    usage = wire.as_object(body.get("usage"))
+    # Groq's streams have it in a field of their own.
+    usage = wire.as_object(body.get("usage") or wire.as_object(body.get("x_groq")).get("usage"))
     details = wire.as_object(usage.get(f"{input_key}_details"))
-    total = wire.as_integer(usage.get(input_key))
-    read = wire.as_integer(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens")))
-    written = wire.as_integer(
-        details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))
+    lifetimes = wire.as_object(details.get("cache_write_tokens_details")) | wire.as_object(
+        details.get("cache_creation_token_details")
     )
+    prompt, output = wire.as_integer(usage.get(input_key)), wire.as_integer(usage.get(output_key))
+    read, written = _count(_CACHE_READS, details, usage), _count(_CACHE_WRITES, details, usage)
+    cached = (read or 0) + (written or 0)
+    if prompt is not None and output is not None:
+        # xAI and Gemini leave reasoning out of the output, and some gateways the cache out of the
+        # input. The total has both.
+        missing = (wire.as_integer(usage.get("total_tokens")) or 0) - prompt - output
+        reasoning = _count(["reasoning_tokens"], wire.as_object(usage.get(f"{output_key}_details")))
+        if missing > 0 and missing == cached != reasoning:
+            prompt += missing
+        elif missing > 0 and reasoning in (missing, None):
+            output += missing
     return Usage(
-        input_tokens=None if total is None else max(total - (read or 0) - (written or 0), 0),
+        input_tokens=None if prompt is None else max(prompt - cached, 0),
         cache_read_tokens=read,
         cache_write_tokens=written,
-        output_tokens=wire.as_integer(usage.get(output_key)),
+        output_tokens=output,
+        cache_write_1h_tokens=_count(["ephemeral_1h_input_tokens"], lifetimes),
         service_tier=wire.as_text(body.get("service_tier")) or None,
+        cache_write_12h_tokens=_count(["ttl_12h_tokens", "ephemeral_12h_input_tokens"], lifetimes),
     )
+
+
+def _count(names: Sequence[str], *holders: Json) -> int | None:
+    """A gateway may write 0 under OpenAI's name, and pass the real count on under the vendor's."""
+    counts = [wire.as_integer(holder.get(name)) for holder in holders if holder for name in names]
+    return next(filter(None, counts), 0 if 0 in counts else None)
 
 
 def overlay(base: Json, update: Json) -> None:

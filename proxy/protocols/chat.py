@@ -175,6 +175,8 @@ class _ChatAssembler(Assembler):
                 self.finished = self.terminated
             choice.add(as_object(part.get("delta")))
             if reason := part.get("finish_reason"):
+                if part.get("usage") and not event.get("usage"):  # Moonshot's place for it
+                    event["usage"] = part["usage"]
                 choice.finish_reason = reason
                 self.finished = all(other.finish_reason for other in self._choices.values())
         if event != self._envelope:

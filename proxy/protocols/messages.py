@@ -95,6 +95,7 @@ class Messages(Protocol):
                 output_tokens=total("output_tokens"),
                 cache_write_1h_tokens=as_integer(by_lifetime.get("ephemeral_1h_input_tokens")),
                 service_tier=tier or None,
+                cache_write_12h_tokens=as_integer(by_lifetime.get("ephemeral_12h_input_tokens")),
             ),
             error=error_text(body.get("error")),
         )

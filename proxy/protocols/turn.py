@@ -7,6 +7,8 @@ from msgspec import Struct
 from proxy.config import Api
 
 Json = dict[str, Any]
+# How redacted reasoning starts where it is a chat upstream's state, sealed by the translator.
+CARRIED_STATE = "netlift-state:"
 Role = Literal["system", "user", "assistant", "tool"]
 Kind = Literal["main", "side", "subagent", "compaction"]
 
@@ -83,6 +85,7 @@ class Usage(Struct, frozen=True):
     output_tokens: int | None = None
     cache_write_1h_tokens: int | None = None  # the part of cache_write_tokens kept for an hour
     service_tier: str | None = None
+    cache_write_12h_tokens: int | None = None  # the part kept for twelve hours
 
 
 class Reply(Struct, frozen=True):

@@ -1,8 +1,8 @@
 """One call to an upstream for a model's reply, and the turn that it leaves in the log."""
 
 import asyncio
+import zlib
 from contextlib import suppress
-from functools import partial
 
 import aiohttp
 from aiohttp import web
@@ -17,7 +17,7 @@ from proxy.sessions.matching import ResolvedSession
 from proxy.sessions.tracking import ReplyLinks
 from proxy.store.records import Turn, new_turn_id
 from proxy.upstream.relay import Relay, RelayResult
-from proxy.upstream.shaping import Shaped, shape
+from proxy.upstream.shaping import Outgoing
 
 # A fallback could do better than these. Any other refusal is about the request itself.
 _OUTAGE_STATUSES = frozenset({401, 402, 403, 404, 408, 429})
@@ -45,6 +45,8 @@ class Attempt:
         self._shown_model = plan.request.model if plan.blind and route.arm else None
         turn.arm, turn.upstream = route.arm, route.upstream_name
         turn.translated = not route.upstream.speaks(turn.api)
+        self._outgoing: Outgoing | None = None
+        self._own_headers = {"x-netlift-session": plan.session.id} if plan.logged else {}
         session, guarded = plan.session, bool(gateway.keys)
         self._links = ReplyLinks(
             gateway.index, session, plan.request, turn, self._shown_model, guarded=guarded
@@ -52,18 +54,15 @@ class Attempt:
 
     async def run(self, *, has_fallback: bool = False) -> web.StreamResponse:
         """The turn gets a `fallback_id` if the fallback should answer instead."""
-        plan = self._plan
-        body, usage_added = self._shape()
-        relay = Relay(
-            self._protocol,
-            self._gateway.config.server,
-            self._gateway.key_masker,
-            self._shown_model,
-            self._links.add_body if plan.logged else None,
-            hide_usage=usage_added,
-        )
-        headers = {"x-netlift-session": plan.session.id} if plan.logged else {}
-        result = await relay.run(partial(self._send, body), plan.http, headers, plan.request.stream)
+        self._outgoing = outgoing = self._prepare()
+        result = await self._relay()
+        # A refusal has not gone out yet, so the client need never see one that can be mended.
+        while outgoing and (refusal := _refusal(result)) and outgoing.refit(*refusal):
+            waited, result = result.latency_ms, await self._relay()
+            result.latency_ms += waited
+            result.first_byte_ms = result.first_byte_ms and result.first_byte_ms + waited
+        if outgoing and (refusal := _refusal(result)) and (words := outgoing.reworded(*refusal)):
+            result.response = self._own_response(*words)
         await self.log(result, has_fallback=has_fallback)
         if result.response is None:
             raise asyncio.CancelledError
@@ -80,8 +79,12 @@ class Attempt:
         turn.status, turn.served_model = result.status, reply.model
         turn.first_byte_ms, turn.latency_ms = result.first_byte_ms, result.latency_ms
         invented = wire.as_object(body.get("usage")).get("netlift_usage_unknown")
+        if self._outgoing:
+            turn.translated = self._outgoing.translated
+            turn.dropped, turn.changes = self._outgoing.notes(result.headers)
+        betas = plan.http.headers.get("anthropic-beta", "").encode(errors="replace")
+        turn.request_checksum = zlib.crc32(plan.raw, zlib.crc32(betas))
         if turn.translated:
-            turn.dropped = result.headers.get("x-netlift-dropped") or None
             invented = invented or result.headers.get("x-netlift-usage") == "unknown"
         turn.set_usage(Usage() if invented else reply.usage)
         outage = (turn.status or 0) >= 500 or turn.status in _OUTAGE_STATUSES
@@ -97,22 +100,55 @@ class Attempt:
             retries = self._gateway.sessions.note_failure(plan.session, turn.id)
         await self._links.add(reply, True, retries)
 
-    def _shape(self) -> Shaped:
+    def _prepare(self) -> Outgoing | None:
+        """None for a request that no experiment claims, and that goes as it is."""
         plan, route = self._plan, self._route
         if route.arm is None and not self._turn.translated:
-            return Shaped(plan.raw, usage_added=False)
+            return None
         # An arm's parameter rules are for making replies; other routes would refuse them.
         treatments = () if plan.subroute else route.treatments
-        return shape(plan.raw, plan.request, route.model, route.upstream, treatments)
+        model, upstream, headers = route.model, route.upstream, plan.http.headers
+        return Outgoing(plan.raw, plan.request, headers, model, upstream, treatments, route.accepts)
 
-    async def _send(self, body: bytes) -> aiohttp.ClientResponse:
-        plan, upstreams, upstream = self._plan, self._gateway.upstreams, self._route.upstream
-        api, headers = plan.request.api, plan.http.headers
+    async def _relay(self) -> RelayResult:
+        plan, outgoing = self._plan, self._outgoing
+        if outgoing and (error := outgoing.refusal):
+            body = self._protocol.error_body(error.status, error.code, str(error))
+            response = self._own_response(error.status, wire.encode(body))
+            return RelayResult(response, error.status, body=body)
+        relay = Relay(
+            self._protocol,
+            self._gateway.config.server,
+            self._gateway.key_masker,
+            self._shown_model,
+            self._links.add_body if plan.logged else None,
+            hide_usage=bool(outgoing and outgoing.usage_added),
+        )
+        return await relay.run(self._send, plan.http, self._own_headers, plan.request.stream)
+
+    def _own_response(self, status: int, body: bytes) -> web.Response:
+        return web.json_response(body=body, status=status, headers=self._own_headers)
+
+    async def _send(self) -> aiohttp.ClientResponse:
+        plan, upstreams, outgoing = self._plan, self._gateway.upstreams, self._outgoing
         query = f"?{raw}" if (raw := plan.http.rel_url.raw_query_string) else ""
-        if plan.subroute:
-            path = self._protocol.path + plan.subroute + query
-            return await upstreams.send(upstream, api, "POST", path, body, headers)
-        return await upstreams.post_turn(upstream, api, body, headers, query)
+        if outgoing and not plan.subroute:
+            return await upstreams.post_turn(outgoing, query)
+        body, headers = (
+            (outgoing.body, outgoing.headers) if outgoing else (plan.raw, plan.http.headers)
+        )
+        path = self._protocol.path + plan.subroute + query
+        return await upstreams.send(
+            self._route.upstream, plan.request.api, "POST", path, body, headers
+        )
+
+
+def _refusal(result: RelayResult) -> tuple[int, bytes] | None:
+    """The status and body of an upstream's error, while it is still ours to hold back."""
+    response = result.response
+    if isinstance(response, web.Response) and result.failure and result.failure.ending == "error":
+        return (response.status, response.body) if isinstance(response.body, bytes) else None
+    return None
 
 
 def ending_of(result: RelayResult, reply: Reply) -> tuple[Ending, str | None]:

@@ -1,5 +1,6 @@
 """Routes that make no turn: token counts, stored responses, conversations and all the rest."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from urllib.parse import unquote
 
@@ -20,7 +21,7 @@ from proxy.store.records import Link, new_turn_id
 from proxy.upstream import relay
 from proxy.upstream.deadline import Deadline
 from proxy.upstream.relay import ClientGone, Relay, RelayFailure
-from proxy.upstream.shaping import shape
+from proxy.upstream.shaping import Outgoing
 
 _LATE_USAGE = f"""
     UPDATE turns SET {", ".join(f"{name} = ?" for name in Usage.__struct_fields__)}
@@ -36,8 +37,10 @@ async def count_tokens(
     plan, (route, *_), _ = await plan_request(gateway, http, unlogged, api, raw)
     if not route.upstream.speaks(api):
         raise RequestError(404, "unsupported_route", "This session's upstream cannot count tokens")
-    body = shape(raw, plan.request, route.model, route.upstream, ()).body
-    return await forward(gateway, http, route.upstream_name, api, body)
+    fitted = Outgoing(
+        raw, plan.request, http.headers, route.model, route.upstream, (), route.accepts
+    )
+    return await forward(gateway, http, route.upstream_name, api, fitted.body, sent=fitted.headers)
 
 
 async def stored_state(
@@ -107,6 +110,7 @@ async def forward(
     api: Api,
     body: bytes,
     shown_model: str | None = None,
+    sent: Mapping[str, str] | None = None,
 ) -> web.StreamResponse:
     """JSON is read whole, to be renamed; anything else flows through as it comes."""
     server, upstream = gateway.config.server, gateway.config.upstreams[upstream_name]
@@ -116,7 +120,7 @@ async def forward(
         async with (
             deadline,
             await gateway.upstreams.send(
-                upstream, api, http.method, path, body, http.headers
+                upstream, api, http.method, path, body, sent or http.headers
             ) as reply,
         ):
             headers = relay.reply_headers(reply, shown_model)

@@ -11,6 +11,10 @@ from proxy.errors import NetliftError
 from proxy.protocols.turn import Json
 
 _lottery = random.SystemRandom()
+_IDENTITY = (
+    *("model", "upstream", "system_prompt"),
+    *("effort", "drop_tools", "replace_in_system_prompt"),
+)
 
 
 class Overrides(Struct, frozen=True):
@@ -96,7 +100,7 @@ def _allocate(
     for name, choice in choices.items():
         definition = choice.model_dump(mode="json", exclude_defaults=True, exclude={"weight"})
         before = definitions.get(name, definition)
-        for key in ("model", "upstream", "system_prompt"):
+        for key in _IDENTITY:
             if before.get(key) != definition.get(key):
                 raise NetliftError(
                     f"{place}.{name} has another {key} than the log holds for it. Its results "

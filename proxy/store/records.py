@@ -112,11 +112,14 @@ class Turn(Struct, gc=False):
     cache_write_1h_tokens: int | None = None
     service_tier: str | None = None
     translated: bool = False
-    dropped: str | None = None  # what the translation could not carry, comma-separated
+    dropped: str | None = None  # what could not be carried to the model, comma-separated
     ambiguous: bool = False
     anchor_id: int | None = None  # the turn whose reply this request continues
     new_from: int = 0  # the first of the request's neutral messages that follows that reply
     extractor: str | None = None  # the version that derived its prompts and tool results
+    changes: str | None = None  # what else was fitted to the model, comma-separated
+    request_checksum: int | None = None  # tells a repaired request from a repeated one
+    cache_write_12h_tokens: int | None = None
     fallback_id: int | None = None  # the turn that was tried because this one failed
     stated_cost: float | None = None  # in dollars, where an imported transcript gives it
 

@@ -88,6 +88,9 @@ class TurnRow(SQLModel, table=True):
     anchor_id: int | None = _big()
     new_from: int
     extractor: str | None
+    changes: str | None
+    request_checksum: int | None = _big()
+    cache_write_12h_tokens: int | None = _big()
     fallback_id: int | None = _big()
     stated_cost: float | None = _real()
     manifest: bytes | None  # see packing.py; null once the text is pruned

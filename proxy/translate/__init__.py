@@ -14,6 +14,7 @@ import aiohttp
 import msgspec
 
 from proxy.config import Api, Upstream
+from proxy.fitting.state import Fitting
 from proxy.translate.exchange import TranslationJob, WorkerSetup
 
 _START_SECONDS = 180
@@ -47,6 +48,7 @@ class Translator:
         headers: Mapping[str, str],
         upstream: Upstream,
         api_key: str | None,
+        fitting: Fitting | None = None,
     ) -> aiohttp.ClientResponse:
         """Send a request in the client's API. Closing the response hangs up on the upstream."""
         port = await self._port()
@@ -61,6 +63,8 @@ class Translator:
             upstream=upstream.model_dump(mode="json", exclude_none=True),
             api_key=api_key,
             headers={name.lower(): value for name, value in headers.items() if value.isascii()},
+            accepts=fitting.accepts.model_dump(exclude_none=True) if fitting else {},
+            effort=fitting.effort if fitting else None,
         )
         payload = aiohttp.BytesPayload(msgspec.json.encode(job) + b"\n" + body)
         return await self._session.post(f"http://127.0.0.1:{port}/", data=payload)

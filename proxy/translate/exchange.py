@@ -4,7 +4,6 @@ Chat completions are the common language: a request is turned into one, and a re
 chat deltas.
 """
 
-import re
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass, field
 
@@ -12,13 +11,15 @@ from msgspec import Struct
 
 from proxy.config import Api, Upstream
 from proxy.errors import RequestError
+from proxy.fitting.state import Fitting, NameSet
+from proxy.models.capabilities import Effort
 from proxy.protocols.turn import Json, Usage
 
 DROPPED_HEADER = "x-netlift-dropped"
+CHANGED_HEADER = "x-netlift-changed"
 USAGE_HEADER = "x-netlift-usage"
 # Marks the zeros that stand in for counts where the client's API cannot leave them out.
 USAGE_UNKNOWN = "netlift_usage_unknown"
-_MOST_NAMES = 40
 
 
 class WorkerSetup(Struct, frozen=True):
@@ -35,17 +36,8 @@ class TranslationJob(Struct, frozen=True):
     upstream: Json
     api_key: str | None
     headers: dict[str, str]
-
-
-class Dropped(set[str]):
-    """Names of what the translation could not carry."""
-
-    def name(self, kind: str, what: object) -> None:
-        self.add(f"{kind}:{re.sub(r'[^A-Za-z0-9_.-]', '_', str(what)[:48])}")
-
-    def header(self) -> str:
-        names = sorted(self)
-        return ",".join(names[:_MOST_NAMES] + ["more"] * (len(names) > _MOST_NAMES))
+    accepts: Json = {}  # fields of `Capabilities`, in place of what the table says
+    effort: Effort | None = None
 
 
 @dataclass
@@ -55,7 +47,11 @@ class ChatCall:
     chat: Json
     upstream: Upstream
     api_key: str | None
-    dropped: Dropped
+    fitting: Fitting
+
+    @property
+    def dropped(self) -> NameSet:
+        return self.fitting.dropped
 
 
 @dataclass

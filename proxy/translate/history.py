@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import groupby
 
+from proxy.fitting.state import NameSet
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_arguments, as_object, as_objects, decode_object
-from proxy.translate.exchange import Dropped
 
 
-def mended(messages: list[Json], dropped: Dropped) -> list[Json]:
+def mended(messages: list[Json], dropped: NameSet) -> list[Json]:
     history: list[Json] = []
     for are_results, run in groupby(
         _with_unique_ids(messages), key=lambda message: message["role"] == "tool"
@@ -22,6 +22,22 @@ def mended(messages: list[Json], dropped: Dropped) -> list[Json]:
         else:
             history += [_with_valid_calls(message, dropped) for message in run]
     return history
+
+
+def with_attachments_after_results(messages: list[Json]) -> list[Json]:
+    """Chat takes only text from a tool, so images and files follow in a user's message."""
+    moved: list[Json] = []
+    for are_results, run in groupby(messages, key=lambda message: message["role"] == "tool"):
+        attachments = []
+        for message in run:
+            parts = as_objects(message.get("content")) if are_results else []
+            if files := [part for part in parts if part.get("type") != "text"]:
+                attachments += files
+                texts = [part for part in parts if part.get("type") == "text"]
+                message = message | {"content": texts or "The result is attached below."}
+            moved.append(message)
+        moved += [{"role": "user", "content": attachments}] * bool(attachments)
+    return moved
 
 
 def _with_unique_ids(messages: list[Json]) -> Iterator[Json]:
@@ -41,7 +57,7 @@ def _with_unique_ids(messages: list[Json]) -> Iterator[Json]:
             yield message
 
 
-def _with_valid_calls(message: Json, dropped: Dropped) -> Json:
+def _with_valid_calls(message: Json, dropped: NameSet) -> Json:
     """Servers parse past arguments, so one malformed call would fail every later turn."""
     calls = []
     for call in as_objects(message.get("tool_calls")):

@@ -11,22 +11,26 @@ from aiohttp import web
 
 from proxy.config import Upstream
 from proxy.errors import RequestError
+from proxy.fitting import fit
+from proxy.fitting.state import Fitting
 from proxy.masking import Masker
+from proxy.models.capabilities import Capabilities
 from proxy.protocols import PROTOCOLS, sse, wire
 from proxy.protocols.turn import Json
 from proxy.translate import failures
 from proxy.translate.exchange import (
+    CHANGED_HEADER,
     DROPPED_HEADER,
     USAGE_HEADER,
     ChatCall,
     ChatReply,
-    Dropped,
     TranslationJob,
     UpstreamError,
     WorkerSetup,
 )
 from proxy.translate.history import mended
-from proxy.translate.inbound import INBOUND
+from proxy.translate.inbound import read_as_chat
+from proxy.translate.opaque import with_state_restored, with_state_sealed
 from proxy.translate.outbound import direct, provider
 from proxy.translate.pieces import EventWriter, Sequencer
 from proxy.transport.client import HttpClient
@@ -65,15 +69,14 @@ class _Translation:
         self._upstream = Upstream(**job.upstream)
         self._key = _clients_key(job.headers) if self._upstream.forward_credentials else job.api_key
         self._masker = Masker.for_replies(self._upstream, self._key, failed=True)
-        self._dropped = Dropped()
+        self._fitting = Fitting("chat", Capabilities(**job.accepts), job.effort)
 
     async def answer(self, request: web.Request, data: bytes) -> web.StreamResponse:
         try:
             body = wire.decode_request(data)
             streamed = body.get("stream") is True
-            chat, writer = INBOUND[self._api](body, self._upstream, self._dropped)
-            chat["messages"] = mended(chat["messages"], self._dropped)
-            call = ChatCall(chat | {"stream": streamed}, self._upstream, self._key, self._dropped)
+            chat, writer = self._translate(body)
+            call = ChatCall(chat | {"stream": streamed}, self._upstream, self._key, self._fitting)
             used_ids = _call_ids(chat)
             async with self._send(call) as answer:
                 batches = _batches(answer, Sequencer(writer, answer.summary, used_ids))
@@ -87,6 +90,18 @@ class _Translation:
             cause = f"{type(error).__name__}: {str(error)[:300]}"
             message = f"The request cannot be translated to the upstream's API ({cause})"
             return self._error(RequestError(400, "not_translatable", message))
+
+    def _translate(self, body: Json) -> tuple[Json, EventWriter]:
+        fitting, upstream, model = self._fitting, self._upstream, body["model"]
+        fitting.accepts = upstream.capabilities(model).overridden(fitting.accepts)
+        fitting.bound_for = (
+            provider.nearest_api(upstream, model, fitting.accepts)
+            if upstream.provider
+            else upstream.apis[0]
+        )
+        chat, writer = read_as_chat(self._api, body, fitting)
+        chat["messages"] = mended([*map(with_state_restored, chat["messages"])], fitting.dropped)
+        return fit(chat, fitting), writer
 
     def _send(self, call: ChatCall) -> AbstractAsyncContextManager[ChatReply]:
         if call.upstream.provider:
@@ -138,13 +153,14 @@ class _Translation:
 
     def _headers(self, given: Mapping[str, str]) -> dict[str, str]:
         headers = {name: value for name, value in given.items() if _RELAYED.match(name.lower())}
-        return headers | ({DROPPED_HEADER: self._dropped.header()} if self._dropped else {})
+        notes = {DROPPED_HEADER: self._fitting.dropped, CHANGED_HEADER: self._fitting.changed}
+        return headers | {name: names.joined() for name, names in notes.items() if names}
 
 
 async def _batches(answer: ChatReply, sequencer: Sequencer) -> AsyncIterator[list[Json]]:
     """The client's events for each delta. A cut-off reply gets no ending."""
     try:
-        async for delta in answer.deltas:
+        async for delta in with_state_sealed(answer.deltas):
             yield list(sequencer.feed(delta))
         if answer.summary.finish_reason:
             yield list(sequencer.finish(answer.summary.finish_reason))

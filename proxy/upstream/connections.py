@@ -13,20 +13,21 @@ from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json
 from proxy.translate import Translator
 from proxy.translate.exchange import UpstreamError
-from proxy.translate.failures import read_error
+from proxy.translate.failures import read_error_bytes
 from proxy.transport.client import HttpClient, read_whole
 from proxy.transport.headers import for_upstream, own_headers
-from proxy.upstream.shaping import shape
+from proxy.upstream.shaping import Outgoing
 
 
 class WholeReply(NamedTuple):
     status: int
     body: bytes  # with the upstream's keys masked
     headers: Mapping[str, str]
+    dropped: str | None = None  # as in a turn
+    changes: str | None = None
 
     def error(self) -> UpstreamError:
-        body = wire.decode_object(self.body) or self.body.decode(errors="replace")
-        return read_error(self.status, body, self.headers)
+        return read_error_bytes(self.status, self.body, self.headers)
 
 
 class Upstreams:
@@ -40,28 +41,41 @@ class Upstreams:
         await self._http.close()
         await self.translator.close()
 
-    async def ask(self, upstream: Upstream, arm: Arm, api: Api, body: Json) -> WholeReply:
+    async def ask(
+        self,
+        upstream: Upstream,
+        arm: Arm,
+        api: Api,
+        body: Json,
+        headers: Mapping[str, str] | None = None,
+    ) -> WholeReply:
         """Send a request of our own to an arm, as a client's would be sent, but log nothing."""
-        request = PROTOCOLS[api].read_request(body)
-        shaped = shape(wire.encode(body), request, arm.model, upstream, [arm]).body
-        async with (
-            asyncio.timeout(self._server.idle_timeout.total_seconds()),
-            await self.post_turn(upstream, api, shaped, own_headers(api)) as reply,
-        ):
-            data = await read_whole(reply, int(self._server.max_reply_mb * 2**20))
-        masker = Masker.for_replies(upstream, failed=reply.status >= 400)
-        return WholeReply(reply.status, masker.mask_json(data), reply.headers)
+        protocol, given = PROTOCOLS[api], own_headers(api) | dict(headers or {})
+        raw, request = wire.encode(body), protocol.read_request(body)
+        outgoing = Outgoing(raw, request, given, arm.model, upstream, [arm], arm.accepts)
+        while not (refusal := outgoing.refusal):
+            async with (
+                asyncio.timeout(self._server.idle_timeout.total_seconds()),
+                await self.post_turn(outgoing) as reply,
+            ):
+                data = await read_whole(reply, int(self._server.max_reply_mb * 2**20))
+            if not outgoing.refit(reply.status, data):
+                data = Masker.for_replies(upstream, failed=reply.status >= 400).mask_json(data)
+                status, data = outgoing.reworded(reply.status, data) or (reply.status, data)
+                return WholeReply(status, data, reply.headers, *outgoing.notes(reply.headers))
+        data = wire.encode(protocol.error_body(refusal.status, refusal.code, str(refusal)))
+        return WholeReply(refusal.status, data, {}, *outgoing.notes({}))
 
-    async def post_turn(
-        self, upstream: Upstream, api: Api, body: bytes, headers: Mapping[str, str], query: str = ""
-    ) -> aiohttp.ClientResponse:
-        """Ask for a reply in `api`, whether or not the upstream speaks it."""
-        if upstream.speaks(api):
-            return await self.send(
-                upstream, api, "POST", PROTOCOLS[api].path + query, body, headers
-            )
-        outgoing = for_upstream(headers, api, upstream, None)
-        return await self.translator.post(api, body, outgoing, upstream, upstream.api_key())
+    async def post_turn(self, outgoing: Outgoing, query: str = "") -> aiohttp.ClientResponse:
+        """Ask for a reply in the client's API, whether or not the upstream speaks it."""
+        upstream, fitting, body = outgoing.upstream, outgoing.fitting, outgoing.body
+        if not outgoing.translated:
+            path = PROTOCOLS[fitting.api].path + query
+            return await self.send(upstream, fitting.api, "POST", path, body, outgoing.headers)
+        headers = for_upstream(outgoing.headers, fitting.api, upstream, None)
+        return await self.translator.post(
+            fitting.api, body, headers, upstream, upstream.api_key(), fitting
+        )
 
     async def send(
         self,

@@ -1,88 +1,177 @@
 """Makes a client's request into the one that its arm's upstream gets."""
 
-from collections.abc import Sequence
-from copy import deepcopy
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from proxy.config import Treatment, Upstream
+from proxy.errors import RequestError
+from proxy.fitting import fit, fit_headers, refusals
+from proxy.fitting.parameters import LIMIT_NAMES
+from proxy.fitting.prompt import replace_passages
+from proxy.fitting.reasoning import EFFORT_PATHS
+from proxy.fitting.state import ABSENT, Fitting, NameSet, look, put, take
+from proxy.fitting.tools import drop_tools
+from proxy.models.capabilities import EFFORTS, Capabilities
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json, Request
+from proxy.translate.exchange import CHANGED_HEADER, DROPPED_HEADER
+from proxy.translate.failures import read_error_bytes
 
-_ABSENT = object()
+_MOST_REFITS = 3
+_LONGEST_REFUSAL = 4_000  # characters that are read
+_REFUSALS = (400, 404, 415, 422, 500)  # llama.cpp refuses an image with 500, OpenRouter with 404
 
 
-class Shaped(NamedTuple):
+class Outgoing:
+    """A request on its way to one model. Fields that nothing touches keep their very bytes."""
+
     body: bytes
-    usage_added: bool  # the client did not ask for the usage chunk, and must not get it
+    headers: Mapping[str, str]
+    upstream: Upstream  # with only the APIs that this request can use
+    fitting: Fitting
+    refusal: RequestError | None  # our own, so that it is not to be sent
 
+    def __init__(
+        self,
+        raw: bytes,
+        request: Request,
+        headers: Mapping[str, str],
+        model: str,
+        upstream: Upstream,
+        treatments: Sequence[Treatment],
+        accepts: Capabilities | None = None,
+    ) -> None:
+        """`accepts` is the arm's own word on its model."""
+        self._raw, self._request, self._client_headers = raw, request, headers
+        self._model, self._configured, self._treatments = model, upstream, treatments
+        self._refits: list[str] = []
+        asked_for_usage = look(request.body, "stream_options.include_usage")
+        # The client did not ask for the usage chunk, and must not get it.
+        self.usage_added = request.api == "chat" and request.stream and not asked_for_usage
+        self._shape(_yielding(upstream.capabilities(model).overridden(accepts), treatments))
 
-def shape(
-    raw: bytes, request: Request, model: str, upstream: Upstream, treatments: Sequence[Treatment]
-) -> Shaped:
-    """Fields that nothing touches keep their very bytes."""
-    edit = _BodyEdit(raw, request.body)
-    edit.put(["model"], model)
-    asked_for_usage = wire.as_object(request.body.get("stream_options")).get("include_usage")
-    usage_added = request.api == "chat" and request.stream and not asked_for_usage
-    if usage_added and upstream.stream_usage:
-        edit.put(["stream_options", "include_usage"], True)
-    if upstream.strip_billing_header and isinstance(system := request.body.get("system"), list):
-        edit.put(["system"], [block for block in system if not _is_billing_header(block)])
-    for treatment in treatments:
-        for old, new in treatment.rename.items():
-            if (value := edit.take(old.split("."))) is not _ABSENT:
-                edit.put(new.split("."), value)
-        for name in treatment.drop:
-            edit.take(name.split("."))
-        for name, value in treatment.set.items():
-            edit.merge(name.split("."), value)
-        if treatment.system_prompt:
-            changes = PROTOCOLS[request.api].with_system_prompt(
-                edit.values, treatment.system_prompt
-            )
-            for name, value in changes.items():
-                edit.put([name], value)
-    return Shaped(wire.encode(edit.fields), usage_added)
+    @property
+    def translated(self) -> bool:
+        return not self.upstream.speaks(self._request.api)
+
+    def refit(self, status: int, reply: bytes) -> bool:
+        """Fits it again if this refusal tells how, and returns whether to send it again."""
+        if status not in _REFUSALS or len(self._refits) >= _MOST_REFITS:
+            return False
+        fitting, before = self.fitting, (self.body, self.upstream)
+        words = str(read_error_bytes(status, reply))[:_LONGEST_REFUSAL]
+        learned = refusals.lesson(words, self._raw, fitting, translated=self.translated)
+        if all(getattr(fitting.accepts, name) == value for name, value in learned.items()):
+            return False
+        self._refits += learned
+        self._shape(fitting.accepts.model_copy(update=learned))
+        # The translator fits its requests itself, so here they look the same.
+        refitted_there = self.translated and "needs_responses" not in learned
+        if refitted_there or (self.body, self.upstream) != before:
+            return True
+        self.fitting = fitting
+        return False
+
+    def reworded(self, status: int, reply: bytes) -> tuple[int, bytes] | None:
+        """A relayed overflow in the words that make the client compact, if it lacks them."""
+        if status < 400 or self.translated:
+            return None
+        api, error = self._request.api, read_error_bytes(status, reply)
+        said = str(error)[:_LONGEST_REFUSAL]
+        if not refusals.is_overflow(status, f"{error.code} {said}"):
+            return None
+        code, message = refusals.OVERFLOW_CODE, refusals.overflow_message(api, said)
+        if message == said if api == "messages" else error.code == code:
+            return None
+        return 400, wire.encode(PROTOCOLS[api].error_body(400, code, message))
+
+    def notes(self, reply_headers: Mapping[str, str]) -> tuple[str | None, str | None]:
+        """What was dropped and what was changed, here or in the translator."""
+
+        def joined(own: NameSet, header: str) -> str | None:
+            theirs = reply_headers.get(header, "") if self.translated else ""
+            return NameSet(own | {*filter(None, theirs.split(","))}).joined() or None
+
+        fitting = self.fitting
+        return joined(fitting.dropped, DROPPED_HEADER), joined(fitting.changed, CHANGED_HEADER)
+
+    def _shape(self, accepts: Capabilities) -> None:
+        request, self.upstream = self._request, self._configured
+        self.fitting = fitting = Fitting(request.api, accepts)
+        self.headers, self.refusal = self._client_headers, None
+        for name in self._refits:
+            fitting.changed.name("refitted", name)
+        body = request.body | {"model": self._model}
+        if self.usage_added and self.upstream.stream_usage:
+            put(body, "stream_options.include_usage", True)
+        if self.upstream.strip_billing_header and isinstance(system := body.get("system"), list):
+            body["system"] = [block for block in system if not _is_billing_header(block)]
+        try:
+            for treatment in self._treatments:
+                _treat(body, treatment, fitting)
+            self.upstream = _with_usable_apis(self.upstream, body, fitting)
+            if not self.translated:
+                body, self.headers = fit(body, fitting), fit_headers(self.headers, fitting)
+        except RequestError as refusal:
+            self.refusal = refusal
+        given, original = wire.raw_fields(self._raw), request.body
+        fields = {
+            k: given.get(k, v) if v is original.get(k, ABSENT) else v for k, v in body.items()
+        }
+        self.body = wire.encode(fields)
 
 
 def _is_billing_header(block: object) -> bool:
     return wire.as_text(wire.as_object(block).get("text")).startswith("x-anthropic-billing-header")
 
 
-class _BodyEdit:
-    """Changes a body by paths such as reasoning.effort, leaving the client's own copy alone."""
+def _yielding(accepts: Capabilities, treatments: Sequence[Treatment]) -> Capabilities:
+    """A name that a treatment writes itself is taken to be the right one."""
+    for treatment in treatments:
+        for name in treatment.rename.values():
+            if name in LIMIT_NAMES[:2]:
+                accepts = accepts.model_copy(update={"output_limit_name": name})
+    return accepts
 
-    def __init__(self, raw: bytes, body: Json) -> None:
-        self.fields = wire.raw_fields(raw)
-        self.values = dict(body)
 
-    def put(self, path: list[str], value: Any) -> None:
-        if len(path) == 1:
-            self.fields[path[0]] = self.values[path[0]] = value
-        else:
-            self._holder(path)[path[-1]] = value
+def _treat(body: Json, treatment: Treatment, fitting: Fitting) -> None:
+    for old, new in treatment.rename.items():
+        if (value := take(body, old)) is not ABSENT:
+            put(body, new, value)
+    for name in treatment.drop:
+        take(body, name)
+    for name, value in treatment.set.items():
+        _merge(body, name, value, fitting)
+    fitting.effort = treatment.effort or fitting.effort
+    if treatment.drop_tools:
+        drop_tools(body, fitting, treatment.drop_tools)
+    if treatment.replace_in_system_prompt:
+        replace_passages(body, fitting, treatment.replace_in_system_prompt)
+    if treatment.system_prompt:
+        body |= PROTOCOLS[fitting.api].with_system_prompt(body, treatment.system_prompt)
 
-    def merge(self, path: list[str], value: Any) -> None:
-        if isinstance(value, dict) and value:
-            for key, inner in value.items():
-                self.merge([*path, key], inner)
-        else:
-            self.put(path, value)
 
-    def take(self, path: list[str]) -> Any:
-        value: Any = self.values
-        for step in path:
-            value = wire.as_object(value).get(step, _ABSENT)
-        if value is not _ABSENT and len(path) == 1:
-            del self.fields[path[0]], self.values[path[0]]
-        elif value is not _ABSENT:
-            del self._holder(path)[path[-1]]
-        return value
+def _merge(body: Json, path: str, value: Any, fitting: Fitting) -> None:
+    if isinstance(value, dict) and value:
+        for key, inner in value.items():
+            # A key within a table is one name, even with a dot in it.
+            if "." in key:
+                put(body, path, wire.as_object(look(body, path)) | {key: inner})
+            else:
+                _merge(body, f"{path}.{key}", inner, fitting)
+    elif path in EFFORT_PATHS and value in EFFORTS:
+        fitting.effort = value  # in one API's words, but meant for all
+    else:
+        put(body, path, value)
 
-    def _holder(self, path: list[str]) -> Json:
-        holder = deepcopy(wire.as_object(self.values.get(path[0])))
-        self.put(path[:1], holder)
-        for step in path[1:-1]:
-            holder[step] = wire.as_object(holder.get(step))
-            holder = holder[step]
-        return holder
+
+def _with_usable_apis(upstream: Upstream, body: Json, fitting: Fitting) -> Upstream:
+    """OpenAI serves some models, or their reasoning with tools, on Responses alone."""
+    need = fitting.accepts.needs_responses
+    if need is None or "responses" not in upstream.apis or "chat" not in upstream.apis:
+        return upstream
+    if need == "to_reason_with_tools" and fitting.api == "chat":
+        level = fitting.effort or body.get("reasoning_effort")
+        if level in (None, "none") or not body.get("tools"):
+            return upstream
+    return upstream.model_copy(update={"apis": [api for api in upstream.apis if api != "chat"]})

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import msgspec
 import pytest
 
 from analysis import cost
@@ -38,8 +39,9 @@ TABLE = {
 
 @pytest.fixture
 def table(monkeypatch):
-    monkeypatch.setattr(cost, "_table", lambda: TABLE)
-    monkeypatch.setattr(cost, "_entry", cost._entry.__wrapped__)
+    rows = {name: msgspec.Raw(msgspec.json.encode(row)) for name, row in TABLE.items()}
+    monkeypatch.setattr("proxy.models.table.read_table", lambda: rows)
+    monkeypatch.setattr(cost, "billing_row", cost.billing_row.__wrapped__)
 
 
 def test_anthropic_cache_writes_are_priced_apart():

@@ -54,6 +54,8 @@ class TurnRecord(Struct, kw_only=True):
     usage: Usage
     stated_cost: Annotated[float, Meta(ge=0)] | None = None
     continues: TurnId | None
+    changes: list[str] = []
+    request_checksum: Annotated[int, Meta(ge=0, lt=2**32)] | None = None
     fallback: TurnId | UnsetType | None = UNSET  # release 1 did not write it
     new_from: Count
     extractor: str | None

@@ -128,6 +128,7 @@ def _turn_record(logged: LoggedTurn) -> TurnRecord:
         "id": str(turn.id),
         "started_at": datetime.fromtimestamp(turn.started_at, UTC),
         "dropped": turn.dropped.split(",") if turn.dropped else [],
+        "changes": turn.changes.split(",") if turn.changes else [],
     }
     return TurnRecord(
         **same,

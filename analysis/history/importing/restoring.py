@@ -145,6 +145,7 @@ class Restorer:
             "fallback_id": int(given.fallback) if given.fallback else None,
             "started_at": given.started_at.timestamp(),
             "dropped": ",".join(given.dropped) or None,
+            "changes": ",".join(given.changes) or None,
         }
         anchor_id = int(given.continues) if given.continues else None
         turn = Turn(**same, session_id=record.id, user_name=record.user, anchor_id=anchor_id)

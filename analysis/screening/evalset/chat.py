@@ -6,11 +6,11 @@ neutral form has neither.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from proxy.fitting.state import NameSet
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json, Message, ToolCall
 from proxy.protocols.wire import as_object, as_objects, as_text
 from proxy.store.reader import Bodies
-from proxy.translate.exchange import Dropped
 from proxy.translate.history import mended
 
 # The parameters of a tool that takes plain text, such as a patch.
@@ -50,7 +50,7 @@ def chat_messages(history: Sequence[Message]) -> list[Json]:
         elif message.parts or message.calls:
             chat += [*_answers(calls, arrived), chat_reply(message)]
             calls, arrived = message.calls, []
-    return mended([*chat, *_answers(calls, arrived)], Dropped())
+    return mended([*chat, *_answers(calls, arrived)], NameSet())
 
 
 def chat_reply(message: Message) -> Json:

@@ -2,17 +2,23 @@
 
 import time
 
-from proxy.config import Upstream
+from proxy.fitting.state import Fitting
 from proxy.protocols.turn import Json
-from proxy.protocols.wire import as_objects
-from proxy.translate.exchange import Dropped, ReplySummary, refusal
+from proxy.protocols.wire import as_objects, as_text
+from proxy.translate.exchange import ReplySummary, refusal
 from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 # These ask for parts of a reply that are not translated.
 _NOT_CARRIED = ("logprobs", "top_logprobs", "audio", "modalities", "web_search_options")
+# Most chat clients discard sealed reasoning, and without it Claude stops thinking after its first
+# call. So the latest is kept here, by the model and that call's id.
+_thinking_by_call: dict[tuple[str, str], list[Json]] = {}
+_MOST_KEPT = 2_000
+_UNGUESSABLE_ID = 20  # characters
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
+def accept(body: Json, fitting: Fitting) -> tuple[Json, EventWriter]:
+    dropped = fitting.dropped
     if body.get("n") not in (None, 1):
         raise refusal("A request for several choices", "set n to 1")
     if body.get("functions"):
@@ -29,7 +35,19 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Even
             chat["tools"].append(tool)
         else:
             dropped.name("tool", tool.get("type"))
-    return without_idle_tool_options(chat), _ChatWriter()
+    model = as_text(chat.get("model"))
+    chat["messages"] = [_with_thinking(message, model) for message in chat["messages"]]
+    return without_idle_tool_options(chat), _ChatWriter(model)
+
+
+def _with_thinking(message: Json, model: str) -> Json:
+    calls = as_objects(message.get("tool_calls"))
+    blocks = calls and _thinking_by_call.get((model, as_text(calls[0].get("id"))))
+    return (
+        message | {"thinking_blocks": message.get("thinking_blocks") or blocks}
+        if blocks
+        else message
+    )
 
 
 def without_idle_tool_options(chat: Json) -> Json:
@@ -51,13 +69,20 @@ def openai_usage(summary: ReplySummary, input_key: str, output_key: str) -> Json
         cache = counts[f"{input_key}_details"] = {"cached_tokens": usage.cache_read_tokens or 0}
         if usage.cache_write_tokens is not None:
             cache["cache_write_tokens"] = usage.cache_write_tokens
+        if long := usage.cache_write_12h_tokens:
+            short = (usage.cache_write_tokens or 0) - long
+            cache["cache_write_tokens_details"] = {"ttl_12h_tokens": long, "ttl_30m_tokens": short}
+        if usage.cache_write_1h_tokens:
+            lifetimes = {"ephemeral_1h_input_tokens": usage.cache_write_1h_tokens}
+            cache["cache_creation_token_details"] = lifetimes
     if summary.reasoning_tokens is not None:
         counts[f"{output_key}_details"] = {"reasoning_tokens": summary.reasoning_tokens}
     return counts
 
 
 class _ChatWriter(EventWriter):
-    def __init__(self) -> None:
+    def __init__(self, asked_model: str) -> None:
+        self._asked_model, self._first_call = asked_model, ""
         self._envelope: Json = {
             "id": new_id("chatcmpl-"),
             "object": "chat.completion.chunk",
@@ -73,6 +98,7 @@ class _ChatWriter(EventWriter):
     def open(self, piece: Piece) -> Events:
         if piece.kind == "call":
             self._call_index += 1
+            self._first_call = self._first_call or piece.id
             function = {"name": piece.name, "arguments": ""}
             yield self._call({"id": piece.id, "type": "function", "function": function})
 
@@ -88,6 +114,10 @@ class _ChatWriter(EventWriter):
         yield from ()
 
     def finish(self, reason: str, summary: ReplySummary) -> Events:
+        if self._thinking and len(self._first_call) >= _UNGUESSABLE_ID:
+            _thinking_by_call[self._asked_model, self._first_call] = self._thinking
+            if len(_thinking_by_call) > _MOST_KEPT:
+                del _thinking_by_call[next(iter(_thinking_by_call))]
         # In one delta, since OpenAI's SDK cannot add up lists whose entries have no index.
         yield self._chunk({"thinking_blocks": self._thinking} if self._thinking else {}, reason)
         if usage := openai_usage(summary, "prompt_tokens", "completion_tokens"):

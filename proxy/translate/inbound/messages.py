@@ -5,20 +5,20 @@ from typing import Any, cast
 
 from litellm.llms.anthropic.messages.adapters.transformation import LiteLLMAnthropicMessagesAdapter
 
-from proxy.config import Upstream
+from proxy.fitting.state import Fitting, NameSet, look
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
-from proxy.translate.exchange import USAGE_UNKNOWN, Dropped, ReplySummary
+from proxy.translate.exchange import USAGE_UNKNOWN, ReplySummary
 from proxy.translate.inbound.chat import without_idle_tool_options
 from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 _TRANSLATED = {
     *("model", "messages", "system", "tools", "tool_choice", "stop_sequences"),
-    *("thinking", "output_config", "output_format"),
+    *("output_config", "output_format"),
 }
 _NOT_CARRIED = {
     *("metadata", "context_management", "container", "mcp_servers", "service_tier", "speed"),
-    *("inference_geo", "cache_control", "safeguards", "diagnostics", "fallbacks", "betas"),
+    *("inference_geo", "safeguards", "diagnostics", "fallbacks", "betas"),
 }
 _BLOCKS = {"text", "image", "document", "tool_use", "tool_result"}
 _TOOL_FIELDS = ("name", "description", "input_schema", "strict", "cache_control")
@@ -35,14 +35,16 @@ _STOP_REASONS = {
 }
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
+def accept(body: Json, fitting: Fitting) -> tuple[Json, EventWriter]:
+    dropped = fitting.dropped
     request = {key: body[key] for key in _TRANSLATED if body.get(key) is not None}
     request["system"] = _system(body.get("system"))
     request["tools"] = _tools(body, dropped)
     request["messages"] = [_carried(message, dropped) for message in body["messages"]]
-    translated, long_names = LiteLLMAnthropicMessagesAdapter().translate_anthropic_to_openai(
+    adapter = LiteLLMAnthropicMessagesAdapter(keep_cache_control=True)
+    translated, long_names = adapter.translate_anthropic_to_openai(
         cast(Any, request),
-        custom_llm_provider=upstream.provider or "hosted_vllm",
+        custom_llm_provider="hosted_vllm",
         preserve_midturn_system=True,
     )
     chat: Json = dict(translated)
@@ -51,9 +53,10 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Even
             block.update({key: block[key].removeprefix(_VEIL) for key in _SEALS if key in block})
     if as_object(body.get("tool_choice")).get("disable_parallel_tool_use"):
         chat["parallel_tool_calls"] = False
-    _settle_reasoning(body, chat, upstream, dropped)
-    if _has_cache_markers(request) and not _has_cache_markers(chat):
-        dropped.name("field", "cache_control")
+    # These and `thinking` stay in Anthropic's words until the request is fitted.
+    chat.pop("output_config", None)
+    if effort := look(body, "output_config.effort"):
+        chat["output_config"] = {"effort": effort}
     for key, value in body.items():
         if key in _NOT_CARRIED:
             if value:
@@ -72,7 +75,7 @@ def _system(system: object) -> list[Json]:
     ]
 
 
-def _tools(body: Json, dropped: Dropped) -> list[Json]:
+def _tools(body: Json, dropped: NameSet) -> list[Json]:
     tools = []
     for tool in as_objects(body.get("tools")):
         if "input_schema" in tool:
@@ -84,7 +87,7 @@ def _tools(body: Json, dropped: Dropped) -> list[Json]:
     return tools
 
 
-def _carried(holder: Json, dropped: Dropped) -> Json:
+def _carried(holder: Json, dropped: NameSet) -> Json:
     """A message or a tool result, without the blocks that chat has no form for."""
     if holder.get("is_error"):
         dropped.name("field", "is_error")
@@ -99,34 +102,16 @@ def _carried(holder: Json, dropped: Dropped) -> Json:
             blocks.append({"type": "text", "text": f"{block.get('tool_name')} is available."})
         elif kind in ("thinking", "redacted_thinking"):
             blocks.append(block | {key: _VEIL + block[key] for key in _SEALS if block.get(key)})
+        elif kind == "document" and look(block, "source.type") == "text":
+            blocks.append({"type": "text", "text": look(block, "source.data")})
         elif kind in _BLOCKS and as_object(block.get("source")).get("type") != "file":
             blocks.append(_carried(block, dropped))
         else:
             dropped.name("block", kind)
+            if kind in _BLOCKS:
+                note = f"[Error: this {kind} was not sent, since another vendor stores it.]"
+                blocks.append({"type": "text", "text": note})
     return holder | {"content": blocks or ""}
-
-
-def _has_cache_markers(body: Json) -> bool:
-    blocks = as_objects(body.get("system")) + as_objects(body.get("tools"))
-    for message in body["messages"]:
-        blocks += [message, *as_objects(message.get("content"))]
-    return any(block.get("cache_control") for block in blocks)
-
-
-def _settle_reasoning(body: Json, chat: Json, upstream: Upstream, dropped: Dropped) -> None:
-    if upstream.provider is None:
-        chat.pop("thinking", None)
-        # Compatible servers refuse a level that they do not know, and all know these three.
-        if (effort := chat.get("reasoning_effort")) not in (None, "low", "medium", "high"):
-            del chat["reasoning_effort"]
-            dropped.name("effort", effort)
-            if effort in ("xhigh", "max"):
-                chat["reasoning_effort"] = "high"
-    if not chat.keys() & {"thinking", "reasoning_effort"}:
-        if body.get("thinking"):
-            dropped.name("param", "thinking")
-        if as_object(body.get("output_config")).get("effort") and "output_config" not in chat:
-            dropped.name("param", "output_config.effort")
 
 
 class _MessagesWriter(EventWriter):
@@ -194,9 +179,10 @@ def _usage(summary: ReplySummary) -> Json:
         "service_tier": "standard" if usage.service_tier == "default" else usage.service_tier,
         USAGE_UNKNOWN: summary.prompt_tokens is None,
     }
-    if for_an_hour := usage.cache_write_1h_tokens:
+    for_an_hour, longer = usage.cache_write_1h_tokens or 0, usage.cache_write_12h_tokens or 0
+    if for_an_hour or longer:
         counts["cache_creation"] = {
             "ephemeral_1h_input_tokens": for_an_hour,
-            "ephemeral_5m_input_tokens": (usage.cache_write_tokens or 0) - for_an_hour,
-        }
+            "ephemeral_5m_input_tokens": (usage.cache_write_tokens or 0) - for_an_hour - longer,
+        } | ({"ephemeral_12h_input_tokens": longer} if longer else {})
     return {key: value for key, value in counts.items() if value is not None}

@@ -11,12 +11,14 @@ from litellm.responses.litellm_completion_transformation.transformation import (
     LiteLLMCompletionResponsesConfig as Bridge,
 )
 
-from proxy.config import Upstream
+from proxy.fitting.reasoning import UNSTATED
+from proxy.fitting.state import Fitting, NameSet
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, as_text
-from proxy.translate.exchange import Dropped, ReplySummary, refusal
+from proxy.translate.exchange import ReplySummary, refusal
 from proxy.translate.inbound.chat import openai_tier, openai_usage, without_idle_tool_options
 from proxy.translate.inbound.toolbox import Toolbox, as_function_item, flat_name
+from proxy.translate.opaque import is_carried
 from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 _NEEDS_STATE = ("previous_response_id", "conversation", "prompt", "background")
@@ -33,23 +35,30 @@ _ECHOED = ("instructions", "temperature", "top_p", "max_output_tokens", "reasoni
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 
 
-def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, EventWriter]:
+def accept(body: Json, fitting: Fitting) -> tuple[Json, EventWriter]:
+    dropped = fitting.dropped
     for key in _NEEDS_STATE:
         if body.get(key):
             raise refusal(f"`{key}`", "it keeps no state, so send the whole history in `input`")
     given = body["input"]
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
+    items, trailing = _without_trailing_state(items)
     loaded = [tool for item in items for tool in as_objects(item.get("tools"))]
     toolbox = Toolbox(as_objects(body.get("tools")) + loaded, dropped)
-    messages = Bridge.transform_responses_api_input_to_messages(
+    messages: list[Any] = Bridge.transform_responses_api_input_to_messages(
         input=cast(Any, [kept for item in items if (kept := _carried(item, dropped))]),
         responses_api_request={"instructions": body.get("instructions")},
         replay_reasoning=True,
     )
+    for message in messages:
+        for call in as_objects(message.get("tool_calls")):
+            if blocks := trailing.get(call["id"]):
+                message["thinking_blocks"] = [*(message.get("thinking_blocks") or ()), *blocks]
+    reasoning = as_object(body.get("reasoning"))
     chat: Json = {
         "messages": messages,
         "max_tokens": body.get("max_output_tokens"),
-        "reasoning_effort": as_object(body.get("reasoning")).get("effort"),
+        "reasoning_effort": reasoning.get("effort") or (UNSTATED if reasoning else None),
         "verbosity": as_object(body.get("text")).get("verbosity"),
         "response_format": _response_format(as_object(as_object(body.get("text")).get("format"))),
         **_tools(body.get("tool_choice"), toolbox, dropped),
@@ -66,6 +75,23 @@ def accept(body: Json, upstream: Upstream, dropped: Dropped) -> tuple[Json, Even
     return without_idle_tool_options(chat), _ResponsesWriter(body, toolbox)
 
 
+def _without_trailing_state(items: list[Json]) -> tuple[list[Json], dict[object, list[Json]]]:
+    """State that came after a call, by that call's id. litellm would give it to the next reply."""
+    kept: list[Json] = []
+    trailing: dict[object, list[Json]] = {}
+    for item in items:
+        blocks = as_objects(list(decode_thinking_blocks(item.get("encrypted_content")) or ()))
+        if (
+            kept
+            and as_text(kept[-1].get("type")).endswith("_call")
+            and any(map(is_carried, blocks))
+        ):
+            trailing[kept[-1].get("call_id")] = blocks
+        else:
+            kept.append(item)
+    return kept, trailing
+
+
 def _response_format(wanted: Json) -> Json | None:
     if wanted.get("type") == "json_schema":
         schema = {key: value for key, value in wanted.items() if key != "type"}
@@ -73,7 +99,7 @@ def _response_format(wanted: Json) -> Json | None:
     return wanted if wanted.get("type") == "json_object" else None
 
 
-def _carried(item: Json, dropped: Dropped) -> Json | None:
+def _carried(item: Json, dropped: NameSet) -> Json | None:
     kind = item.get("type") or ("message" if "role" in item else "item_reference")
     if kind in _STATEFUL_ITEMS:
         raise refusal(f"An input item of type {kind}", "send the history as plain items")
@@ -93,7 +119,7 @@ def _carried(item: Json, dropped: Dropped) -> Json | None:
     return function_item
 
 
-def _tools(choice: object, toolbox: Toolbox, dropped: Dropped) -> Json:
+def _tools(choice: object, toolbox: Toolbox, dropped: NameSet) -> Json:
     def name(tool: Json) -> str:
         return flat_name(tool.get("name") or tool["type"], tool.get("namespace"))
 

@@ -7,9 +7,9 @@ from litellm.responses.litellm_completion_transformation.custom_tools import (
     convert_custom_tool_to_function_tool,
 )
 
+from proxy.fitting.state import NameSet
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_arguments, as_object, as_objects, as_text, decode_object
-from proxy.translate.exchange import Dropped
 
 _STRINGS = {"type": "array", "items": {"type": "string"}}
 _STRING, _INTEGER = {"type": "string"}, {"type": "integer"}
@@ -51,7 +51,7 @@ class _Origin:
 
 
 class Toolbox:
-    def __init__(self, declared: list[Json], dropped: Dropped) -> None:
+    def __init__(self, declared: list[Json], dropped: NameSet) -> None:
         self.functions: dict[str, Json] = {}
         self._origins: dict[str, _Origin] = {}
         self._dropped = dropped

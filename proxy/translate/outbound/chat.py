@@ -1,82 +1,84 @@
 """Chat completions upstreams, written to in the plainest form, which every server takes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from proxy.fitting.history import REASONING_FIELDS, blocks_of, past_thoughts
+from proxy.fitting.state import Fitting
 from proxy.protocols.turn import Json
-from proxy.protocols.wire import as_objects, as_text, text_parts
-from proxy.translate.exchange import ChatCall, Dropped
+from proxy.protocols.wire import as_object, as_objects, text_parts
+from proxy.translate.exchange import ChatCall
+from proxy.translate.history import with_attachments_after_results
+from proxy.translate.opaque import STATE_FIELDS
 from proxy.translate.outbound.dialect import Dialect, whole_choice
+
+# The URLs and models that write `reasoning`. Some of them refuse its other name.
+_without_reasoning_content: set[tuple[str | None, str]] = set()
+_MOST_SERVERS = 1_000
 
 
 class ChatDialect(Dialect):
     def request(self, call: ChatCall) -> Json:
-        body = call.chat | {"messages": plain_messages(call.chat["messages"], call.dropped)}
-        if "tools" in body:
-            body["tools"] = [_unmarked(tool, call.dropped) for tool in body["tools"]]
+        self._server = call.upstream.base_url, call.chat["model"]
+        names: Sequence[str] | None = call.fitting.accepts.reasoning_fields
+        if names is None:
+            # Servers are split between the two names, and most pass over the other one.
+            names = REASONING_FIELDS[self._server in _without_reasoning_content :]
+        body = call.chat | {"messages": _plain_messages(call.chat["messages"], names, call.fitting)}
         if body["stream"] and call.upstream.stream_usage:
             body["stream_options"] = {"include_usage": True}
         return body
 
     def read_event(self, event: Json) -> Iterator[Json]:
-        return iter(as_objects(event.get("choices"))[:1])
+        for choice in as_objects(event.get("choices"))[:1]:
+            yield choice | {"delta": self._read(as_object(choice.get("delta")))}
 
     def read_body(self, body: Json) -> Iterator[Json]:
         for choice in as_objects(body.get("choices"))[:1]:
-            yield from whole_choice(choice)
+            message = self._read(as_object(choice.get("message")))
+            yield from whole_choice(choice | {"message": message})
+
+    def _read(self, said: Json) -> Json:
+        if said.get("reasoning_content"):
+            _without_reasoning_content.discard(self._server)
+        elif said.get("reasoning") and len(_without_reasoning_content) < _MOST_SERVERS:
+            _without_reasoning_content.add(self._server)
+        # Mistral's reasoning is a part of the content.
+        parts = [part.get("thinking") for part in as_objects(said.get("content"))]
+        thoughts = "".join(text for part in parts for text in text_parts(part))
+        return said | {"reasoning_content": thoughts} if thoughts else said
 
 
-def plain_messages(messages: list[Json], dropped: Dropped) -> list[Json]:
-    """Many chat templates take one system message, at the start, and only text from tools."""
+def _plain_messages(messages: list[Json], reasoning: Sequence[str], fitting: Fitting) -> list[Json]:
+    """Many chat templates take one system message, and only text from tools."""
     plain: list[Json] = []
-    attachments: list[Json] = []
-    for given in messages:
-        message = _plain(given, dropped)
-        if attachments and message["role"] != "tool":
-            plain.append({"role": "user", "content": attachments})
-            attachments = []
-        content = message["content"]
-        if message["role"] == "tool" and isinstance(content, list):
-            attachments += [part for part in content if part.get("type") != "text"]
-            message["content"] = "\n\n".join(text_parts(content)) or "The result is attached below."
-        elif message["role"] == "system" and plain:
-            if plain[-1]["role"] == "system":
-                texts = text_parts(plain.pop()["content"]) + text_parts(content)
-                message["content"] = "\n\n".join(texts)
-            else:
-                message["role"] = "user"
+    for message in with_attachments_after_results(messages):
+        if message["role"] == "system" and plain:
+            content = blocks_of(plain.pop()) + blocks_of(message)
+            message = message | {"content": content}
         plain.append(message)
-    return plain + [{"role": "user", "content": attachments}] * bool(attachments)
+    return [_plain(message, reasoning, fitting) for message in plain]
 
 
-def _plain(message: Json, dropped: Dropped) -> Json:
-    content = message.get("content")
-    if isinstance(content, list):
-        parts = [_unmarked(part, dropped) for part in content]
-        only_text = all(part.get("type") == "text" for part in parts)
-        content = "\n\n".join(text_parts(parts)) if only_text else parts
-    role = "system" if message["role"] == "developer" else message["role"]
-    calls = message.get("tool_calls")
-    plain = {"role": role, "content": content or (None if calls else "")}
+def _plain(message: Json, reasoning: Sequence[str], fitting: Fitting) -> Json:
+    content, calls = message.get("content"), message.get("tool_calls")
+    if (marker := message.get("cache_control")) and (blocks := blocks_of(message)):
+        content = [*blocks[:-1], blocks[-1] | {"cache_control": marker}]
+    # Markers move from turn to turn, so where they count the blocks must keep their bounds.
+    joins = isinstance(content, list) and not fitting.accepts.cache_markers
+    if joins and all(part.get("type") == "text" for part in as_objects(content)):
+        content = "\n\n".join(text_parts(content))
+    plain = {"role": message["role"], "content": content or (None if calls else "")}
     if calls:
         plain["tool_calls"] = [_plain_call(call) for call in calls]
-    if "tool_call_id" in message:
-        plain["tool_call_id"] = message["tool_call_id"]
+    plain |= {key: message[key] for key in ("tool_call_id", *STATE_FIELDS) if key in message}
     blocks = as_objects(message.get("thinking_blocks"))
     if any(block.get("signature") or block.get("data") for block in blocks):
-        dropped.name("field", "signature")
-    thoughts = "".join(as_text(block.get("thinking")) for block in blocks)
-    if thoughts := message.get("reasoning_content") or thoughts:
-        # Servers are split between the two names, and pass over the other one.
-        plain["reasoning_content"] = plain["reasoning"] = thoughts
-    return plain
+        fitting.dropped.name("field", "signature")
+    thoughts = past_thoughts(message)
+    return plain | dict.fromkeys(reasoning if thoughts else (), thoughts)
 
 
 def _plain_call(call: Json) -> Json:
     function = {key: call["function"][key] for key in ("name", "arguments")}
-    return {"id": call["id"], "type": "function", "function": function}
-
-
-def _unmarked(part: Json, dropped: Dropped) -> Json:
-    if part.get("cache_control"):
-        dropped.name("field", "cache_control")
-    return {key: value for key, value in part.items() if key != "cache_control"}
+    state = {key: call[key] for key in STATE_FIELDS if key in call}
+    return {"id": call["id"], "type": "function", "function": function} | state

@@ -14,7 +14,7 @@ from proxy.config import Api
 from proxy.protocols import PROTOCOLS, Protocol, sse, wire
 from proxy.protocols.turn import Json
 from proxy.translate.exchange import ChatCall, ChatReply, ReplySummary, UpstreamError
-from proxy.translate.failures import read_error
+from proxy.translate.failures import read_error, read_error_bytes
 from proxy.translate.outbound.chat import ChatDialect
 from proxy.translate.outbound.dialect import Dialect, reasoning_tokens
 from proxy.translate.outbound.messages import MessagesDialect
@@ -54,12 +54,8 @@ async def _error(response: aiohttp.ClientResponse) -> UpstreamError:
     if response.status < 400:
         message = f"The upstream answered with a redirect ({response.status}); mend its base_url"
         return UpstreamError(502, "upstream_redirect", message)
-    text = (await read_whole(response, _MOST_BYTES)).decode(errors="replace")
-    try:
-        body = wire.decode(text)
-    except ValueError:
-        body = text
-    return read_error(response.status, body, response.headers)
+    data = await read_whole(response, _MOST_BYTES)
+    return read_error_bytes(response.status, data, response.headers)
 
 
 async def _read_body(

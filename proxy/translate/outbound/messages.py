@@ -21,13 +21,7 @@ from proxy.translate.outbound.dialect import (
     whole_choice,
 )
 
-# litellm leaves out, without a word, what it believes the model to refuse.
-_ARRIVES_AS = {
-    "temperature": {"temperature"},
-    "top_p": {"top_p"},
-    "thinking": {"thinking"},
-    "reasoning_effort": {"thinking", "output_config"},
-}
+_FITTED = {"thinking", "output_config"}  # they are in Anthropic's words already
 
 
 class MessagesDialect(Dialect):
@@ -40,19 +34,20 @@ class MessagesDialect(Dialect):
         model = call.chat["model"]
         supported = set(self._config.get_supported_openai_params(model)) - {"extra_headers"}
         name_unsealed_reasoning(call)
-        mapped, foreign = sort_parameters(call, supported)
+        mapped, foreign = sort_parameters(call, supported - _FITTED)
         options = self._config.map_openai_params(dict(mapped), {}, model, drop_params=True)
         self._parser.json_mode = bool(options.pop("json_mode", False))
         notes: Json = {"drop_params": True}
-        messages = [
-            message | {"role": "system"} if message["role"] == "developer" else message
-            for message in call.chat["messages"]
-        ]
+        messages = call.chat["messages"]
         body: Json = self._config.transform_request(model, messages, options, notes, self.headers)
         self._parser.tool_name_reverse_map = notes.get(ANTHROPIC_TOOL_NAME_REVERSE_MAP_KEY, {})
-        for key in mapped.keys() & _ARRIVES_AS.keys():
-            if not body.keys() & _ARRIVES_AS[key]:
-                call.dropped.name("param", key)
+        # litellm leaves out, without a word, what it believes the model to refuse.
+        for key in mapped.keys() & {"temperature", "top_p"} - body.keys():
+            call.dropped.name("param", key)
+        if "output_config" in foreign:
+            foreign["output_config"] = (
+                as_object(body.get("output_config")) | foreign["output_config"]
+            )
         return body | foreign | {"stream": call.chat["stream"]}
 
     def read_event(self, event: Json) -> Iterator[Json]:

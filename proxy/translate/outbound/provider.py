@@ -5,7 +5,6 @@ from contextlib import asynccontextmanager
 
 import httpx
 import litellm
-import msgspec
 from litellm.constants import openai_compatible_providers
 from litellm.exceptions import (
     APIConnectionError,
@@ -13,10 +12,13 @@ from litellm.exceptions import (
     UnsupportedParamsError,
 )
 
+from proxy.config import Api, Upstream
 from proxy.errors import RequestError
+from proxy.models.capabilities import Capabilities
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json
 from proxy.translate.exchange import ChatCall, ChatReply, ReplySummary, UpstreamError, refusal
+from proxy.translate.history import with_attachments_after_results
 from proxy.translate.outbound.dialect import (
     chunk_choices,
     reasoning_tokens,
@@ -28,6 +30,7 @@ from proxy.translate.outbound.dialect import (
 _ROUTES = {"ollama": "ollama_chat"}
 # These find their own credentials, or need none.
 _KEYLESS = ("bedrock", "sagemaker", "vertex_ai", "azure", "ollama")
+_CLAUDE_CLOUDS = ("anthropic", "bedrock", "vertex_ai", "azure_ai")
 # litellm counts these as parameters, but a client must not steer the call itself.
 _CALL_OPTIONS = {"extra_headers", "extra_body", "max_retries", "requestMetadata"}
 _READ_SECONDS = 7 * 86400  # the serving process times the turn
@@ -56,6 +59,12 @@ async def send(call: ChatCall, connect_timeout: float) -> AsyncIterator[ChatRepl
         await reply.aclose()
 
 
+def nearest_api(upstream: Upstream, model: str, accepts: Capabilities) -> Api:
+    """A cloud takes Claude's own parameters. An ARN hides its model, and most are Claude."""
+    is_claude = accepts.thinking_types is not None or "arn:" in model
+    return "messages" if is_claude and str(upstream.provider).startswith(_CLAUDE_CLOUDS) else "chat"
+
+
 def _arguments(call: ChatCall) -> Json:
     upstream = call.upstream
     name = str(upstream.provider)
@@ -63,10 +72,19 @@ def _arguments(call: ChatCall) -> Json:
     if route not in litellm.provider_list:
         raise RequestError(500, "unknown_provider", f"litellm has no provider called {name!r}")
     compatible = route in (*openai_compatible_providers, "openai", "azure", "openrouter")
+    messages = call.chat["messages"]
     if not compatible:
-        _refuse_links(call.chat["messages"])
-    options = upstream.provider_options
+        _refuse_links(messages)
+    options = dict(upstream.provider_options)
     supported = litellm.get_supported_openai_params(options.get("base_model", model), route) or ()
+    if call.fitting.effort and "reasoning_effort" in call.chat.keys() - {*supported}:
+        # An experiment's own effort is sent even where litellm does not know that it is taken.
+        options["allowed_openai_params"] = [
+            *options.get("allowed_openai_params", ()),
+            "reasoning_effort",
+        ]
+    if call.fitting.to_messages:
+        supported = [*supported, "thinking", "output_config"]
     allowed = {*supported, *options.get("allowed_openai_params", ()), "tools"} - _CALL_OPTIONS
     mapped, foreign = sort_parameters(call, allowed)
     if compatible:
@@ -83,7 +101,7 @@ def _arguments(call: ChatCall) -> Json:
     _drop_refused_values(call, arguments, model, route)
     return arguments | {
         "model": f"{route}/{model}",
-        "messages": call.chat["messages"],
+        "messages": with_attachments_after_results(messages) if compatible else messages,
         "stream": call.chat["stream"],
         "num_retries": 0,
         "max_retries": 0,
@@ -152,12 +170,8 @@ def _summarize(body: Json, summary: ReplySummary) -> None:
     if not usage.get("prompt_tokens"):
         return  # litellm writes zeros where the provider gave no usage
     details = wire.as_object(usage.get("prompt_tokens_details"))
-    lifetimes = wire.as_object(details.get("cache_creation_token_details"))
     usage["prompt_tokens_details"] = {key: n for key, n in details.items() if n is not None}
-    summary.usage = msgspec.structs.replace(
-        PROTOCOLS["chat"].read_reply(body).usage,
-        cache_write_1h_tokens=lifetimes.get("ephemeral_1h_input_tokens"),
-    )
+    summary.usage = PROTOCOLS["chat"].read_reply(body).usage
     summary.reasoning_tokens = reasoning_tokens(usage)
 
 

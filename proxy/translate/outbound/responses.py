@@ -8,8 +8,10 @@ from litellm.completion_extras.litellm_responses_transformation.transformation i
     OpenAiResponsesToChatCompletionStreamIterator,
 )
 
+from proxy.fitting.state import look
+from proxy.fitting.tools import no_search
 from proxy.protocols.turn import Json
-from proxy.protocols.wire import as_object, as_objects, text_parts
+from proxy.protocols.wire import as_object, as_objects, as_text, text_parts
 from proxy.translate.exchange import ChatCall
 from proxy.translate.outbound.dialect import (
     Dialect,
@@ -34,9 +36,12 @@ class ResponsesDialect(Dialect):
             iter(()), sync_stream=True, streams_reasoning_signatures=True
         )
         self._open: set[object] = set()  # indexes of the items that are arriving as deltas
+        self._search: Json | None = None  # the tool that the reply must have used
+        self._searched = False
 
     def request(self, call: ChatCall) -> Json:
         name_unsealed_reasoning(call)
+        self._search = call.chat.pop("web_search_options", None)
         mapped, foreign = sort_parameters(call, _SUPPORTED)
         if foreign.pop("top_k", None):
             call.dropped.name("param", "top_k")
@@ -54,12 +59,16 @@ class ResponsesDialect(Dialect):
         # Tools are lenient by default in chat, and strict here.
         for tool in as_objects(body.get("tools")):
             tool["strict"] = bool(tool.get("strict"))
+        if self._search:
+            body |= {"tools": [self._search], "tool_choice": "required"}
         return {"model": model, "store": False, "stream": call.chat["stream"]} | body
 
     def read_event(self, event: Json) -> Iterator[Json]:
         kind, index = event.get("type"), event.get("output_index")
         if kind in ("response.completed", "response.incomplete", "response.done"):
-            yield {"finish_reason": _finish_reason(as_object(event.get("response")))}
+            yield self._ending(as_object(event.get("response")))
+        elif "web_search_call" in (as_text(kind) + as_text(look(event, "item.type"))):
+            self._searched |= look(event, "item.status") == "completed"
         elif kind == "response.output_item.done" and not self._open & {index, None}:
             yield from self._read_item(index, as_object(event.get("item")))
         elif kind == "response.reasoning_text.delta":
@@ -76,7 +85,13 @@ class ResponsesDialect(Dialect):
         for index, item in enumerate(as_objects(body.get("output"))):
             yield from self._read_item(index, item)
         if "output" in body:
-            yield {"finish_reason": _finish_reason(body)}
+            yield self._ending(body)
+
+    def _ending(self, response: Json) -> Json:
+        kinds = [item.get("type") for item in as_objects(response.get("output"))]
+        if self._search and not (self._searched or "web_search_call" in kinds):
+            raise no_search()
+        return {"finish_reason": _finish_reason(response)}
 
     def _read_item(self, index: object, item: Json) -> Iterator[Json]:
         """An item that came whole, with no deltas before it."""

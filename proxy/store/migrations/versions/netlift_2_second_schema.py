@@ -20,6 +20,9 @@ _TURNS_AROUND_FAILURES = """
 
 def upgrade() -> None:
     op.add_column("turns", sa.Column("fallback_id", sa.BigInteger()))
+    op.add_column("turns", sa.Column("changes", sa.String()))
+    op.add_column("turns", sa.Column("request_checksum", sa.BigInteger()))
+    op.add_column("turns", sa.Column("cache_write_12h_tokens", sa.BigInteger()))
     _fill_in_fallbacks(op.get_bind())
     op.add_column("turns", sa.Column("stated_cost", sa.Double()))
     op.create_table(

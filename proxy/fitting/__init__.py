@@ -1,0 +1,54 @@
+"""Fits a request to what its model accepts, as the last step before the wire.
+
+A relayed request is fitted in its own API, and a translated one in chat, the translator's common
+language. No step changes a value in place, so an untouched field is still the client's own object.
+"""
+
+from collections.abc import Mapping
+
+from multidict import CIMultiDict
+
+from proxy.fitting import caching, history, parameters, reasoning, tools
+from proxy.fitting.state import Fitting
+from proxy.protocols.turn import Json
+
+# A thinking budget depends on the output limit, and sampling on whether the model reasons.
+_STEPS = (
+    tools.fit_tools,
+    parameters.fit_output_limit,
+    reasoning.fit_reasoning,
+    parameters.fit_sampling,
+    parameters.drop_refused,
+    history.fit_roles,
+    history.fit_past_reasoning,
+    history.fit_files,
+    caching.fit_cache_markers,
+)
+
+
+def fit(body: Json, fitting: Fitting) -> Json:
+    """Raises `RequestError` where any answer would be an imitation of the one asked for."""
+    fitted = dict(body)
+    for step in _STEPS:
+        step(fitted, fitting)
+    return fitted
+
+
+def fit_headers(headers: Mapping[str, str], fitting: Fitting) -> Mapping[str, str]:
+    accepts = fitting.accepts
+    if not (accepts.refused_headers or accepts.refused_betas):
+        return headers
+    fitted = CIMultiDict(headers)
+    for name in accepts.refused_headers or ():
+        if fitted.popall(name, None):
+            fitting.changed.name("header", name)
+    betas = [
+        beta.strip() for line in fitted.getall("anthropic-beta", ()) for beta in line.split(",")
+    ]
+    if refused := [beta for beta in betas if beta.startswith(tuple(accepts.refused_betas or ()))]:
+        del fitted["anthropic-beta"]
+        if kept := [beta for beta in betas if beta not in refused]:
+            fitted["anthropic-beta"] = ",".join(kept)
+        for beta in refused:
+            fitting.changed.name("beta", beta)
+    return fitted

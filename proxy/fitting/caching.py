@@ -1,0 +1,84 @@
+"""Prompt caching, which OpenAI's clients get unasked and Claude gives only where it is marked."""
+
+from collections.abc import Iterator
+
+from proxy.fitting.history import blocks_of
+from proxy.fitting.state import Fitting, edited, without
+from proxy.protocols.turn import Json
+from proxy.protocols.wire import as_objects, encode
+
+_MARKER = "cache_control"
+_LEAST_CACHED_BYTES = 4_096  # no Claude caches under about 1,024 tokens
+
+
+def fit_cache_markers(body: Json, fitting: Fitting) -> None:
+    wanted = fitting.accepts.cache_markers
+    if fitting.api == "responses" or not (wanted or fitting.translated):
+        return
+    marked = any(block.get(_MARKER) for block in _blocks(body))
+    if not wanted:
+        if marked and (wanted is False or not fitting.to_messages):
+            body |= edited(edited(body, "messages", _unmarked), "tools", _unmarked)
+            fitting.dropped.name("field", _MARKER)
+        return
+    # Anthropic places a marker given at the top by itself, but Bedrock does not.
+    marker = body.pop(_MARKER, None) if fitting.translated else body.get(_MARKER)
+    messages = as_objects(body.get("messages"))
+    if marked or not messages or (marker and not fitting.translated):
+        return
+    # A write costs more than plain input, so a lone question is left unmarked.
+    continues = bool(marker or body.get("tools")) or any(map(_is_reply, messages))
+    if not (fitting.translated or (continues and _is_long(body))):
+        return
+    marker = marker or {"type": "ephemeral"}
+    places = _places(messages, continues=continues)
+    body["messages"] = [_marked(m, marker) if i in places else m for i, m in enumerate(messages)]
+    if fitting.api == "messages" and body.get("system"):
+        body["system"] = _marked({"content": body["system"]}, marker)["content"]
+    if places:
+        fitting.changed.name("added", _MARKER)
+
+
+def _blocks(body: Json) -> Iterator[Json]:
+    yield from as_objects(body.get("system"))
+    yield from as_objects(body.get("tools"))
+    for message in reversed(as_objects(body.get("messages"))):
+        yield message
+        yield from as_objects(message.get("tool_calls"))
+        for block in as_objects(message.get("content")):
+            yield block
+            yield from as_objects(block.get("content"))
+
+
+def _unmarked(item: Json) -> Json:
+    return edited(edited(without(item, _MARKER), "content", _unmarked), "tool_calls", _unmarked)
+
+
+def _is_reply(message: Json) -> bool:
+    return message.get("role") == "assistant"
+
+
+def _is_long(body: Json) -> bool:
+    return len(encode(body)) >= _LEAST_CACHED_BYTES
+
+
+def _places(messages: list[Json], *, continues: bool) -> set[int]:
+    """The system prompt, which sessions share; the end; and the end of the request before.
+
+    Anthropic looks only 20 blocks back from a marker, and one turn can add more than that.
+    """
+    roles = [message.get("role") for message in messages]
+    opening = next((i for i, role in enumerate(roles) if role not in ("system", "developer")), 0)
+    places = {opening - 1}
+    if continues:
+        places.add(len(roles) - 1)
+        replies = [i for i, role in enumerate(roles) if role == "assistant" != roles[i - 1]]
+        places.update(place - 1 for place in replies[-1:])
+    return {place for place in places if place >= 0 and roles[place] != "assistant"}
+
+
+def _marked(message: Json, marker: Json) -> Json:
+    *first, last = blocks_of(message) or [{}]
+    if not last or last.get("text") == "":  # an empty block cannot be marked
+        return message
+    return message | {"content": [*first, last | {_MARKER: marker}]}

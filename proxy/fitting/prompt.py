@@ -1,0 +1,46 @@
+"""Replaces passages of the system prompt, wherever the client's API keeps it."""
+
+import re
+from collections.abc import Mapping
+
+from proxy.fitting.state import Fitting, edited
+from proxy.protocols import PROTOCOLS
+from proxy.protocols.turn import Json
+
+
+def replace_passages(body: Json, fitting: Fitting, passages: Mapping[str, str]) -> None:
+    """Spaces and line ends match in any form, since a passage is pasted into a config by hand."""
+    patterns = [r"\s+".join(map(re.escape, old.split())) for old in passages]
+    either, news = (
+        re.compile("|".join(f"({pattern})" for pattern in patterns)),
+        [*passages.values()],
+    )
+    found: set[int] = set()
+
+    def new_passage(match: re.Match[str]) -> str:
+        found.add(place := (match.lastindex or 1) - 1)
+        return news[place]
+
+    def replaced(holder: Json, key: str) -> Json:
+        if not isinstance(text := holder.get(key), str):
+            return edited(holder, key, block)
+        new, count = either.subn(new_passage, text)
+        return holder | {key: new} if count else holder
+
+    def block(given: Json) -> Json | None:
+        new = replaced(given, "text")
+        return new if new is given or new["text"].strip() else None  # an empty block is refused
+
+    def message(given: Json) -> Json | None:
+        if given.get("role") not in ("system", "developer"):
+            return given
+        new = replaced(given, "content")
+        return new if new is given or new["content"] else None
+
+    body |= replaced(replaced(body, "system"), "instructions")
+    body |= edited(body, PROTOCOLS[fitting.api].history_field, message)
+    if found:
+        fitting.changed.name("prompt", "replaced")
+    # A client's chores have prompts of their own, and no tools.
+    if len(found) < len(news) and PROTOCOLS[fitting.api].read_request(body).tools[1:]:
+        fitting.dropped.name("prompt", "passage_not_found")

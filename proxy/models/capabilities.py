@@ -1,0 +1,158 @@
+"""What a model accepts: from litellm's table, then its vendor's rules, then the arm's own word."""
+
+import re
+from functools import lru_cache
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from proxy.models.table import Row, describing_row, makers_name
+from proxy.models.vendors import VENDOR_FACTS
+
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
+EFFORTS: tuple[Effort, ...] = get_args(Effort)
+COMMON_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
+
+# Codex sends it for the models that it runs in code mode (openai/codex#30224).
+LITE_HEADER = "x-openai-internal-codex-responses-lite"
+_OPENAI_MODEL = re.compile(r"(?:ft:)?(?:gpt-(\d+)(?:\.(\d+))?|o\d)")
+# The start of a beta's name, or a parameter, and the flag that a Claude model needs for it.
+_CLAUDE_BETAS = {
+    "mid-conversation-": "supports_mid_conversation_system",
+    "effort-": "supports_output_config",
+    "compact-": "supports_anthropic_compaction",
+    "fast-mode-": "supports_speed",
+}
+
+
+class Capabilities(BaseModel):
+    """None is unknown: in that respect a request goes as the client wrote it."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    max_output_tokens: int | None = Field(None, gt=0)
+    needs_output_limit: bool | None = None
+    output_limit_name: Literal["max_tokens", "max_completion_tokens"] | None = None  # in chat
+
+    efforts: list[Effort] | None = None  # empty if it does not reason
+    reasons_unasked: bool | None = None
+    thinking_types: list[Literal["adaptive", "enabled", "disabled"]] | None = None  # Claude's
+    output_config_efforts: list[Effort] | None = None  # Claude's; other levels become budgets
+    reasoning_contexts: list[str] | None = None  # values of Responses' reasoning.context
+    reasoning_fields: list[str] | None = None  # where a chat history may hold past reasoning
+
+    sampling: Literal["always", "without_reasoning", "never"] | None = None  # temperature, top_p
+    mid_conversation_system: bool | None = None
+    developer_role: bool | None = None
+    forced_tool_choice: bool | None = None
+    tool_search: bool | None = None
+    web_search: bool | None = None
+    images: bool | None = None
+    pdfs: bool | None = None
+    cache_markers: bool | None = None  # it caches only the prompts that are marked
+    needs_responses: Literal["always", "to_reason_with_tools"] | None = None
+
+    refused_parameters: list[str] | None = None  # such as text.verbosity
+    refused_headers: list[str] | None = None
+    refused_betas: list[str] | None = None  # how their names start
+
+    def overridden(self, other: "Capabilities | None") -> "Capabilities":
+        return self.model_copy(update=other.model_dump(exclude_none=True)) if other else self
+
+
+@lru_cache(maxsize=1024)
+def describe(model: str, vendor: str | None) -> Capabilities:
+    row, name = describing_row(model, vendor), makers_name(model)
+    facts = _stated(row)
+    if name.startswith("claude-") and "supports_reasoning" in row:
+        facts |= _claude(row)
+    elif found := _OPENAI_MODEL.match(name):
+        facts |= _openai(row, name, (int(found[1] or 0), int(found[2] or 0)), vendor)
+    elif name.startswith("gemini-") and row.get("supports_reasoning"):
+        facts["efforts"] = _efforts(row, minimal="flash" in name, none="2.5-flash" in name)
+    # litellm's "openai" provider also stands for any server that is compatible with OpenAI's.
+    if vendor in (None, "openai", "azure"):
+        maker = row.get("litellm_provider", "")
+        vendor = vendor if vendor and maker == "azure" else maker
+    rules = VENDOR_FACTS.get(vendor or "", {})
+    refused = [*facts.get("refused_parameters", ()), *rules.get("refused_parameters", ())]
+    return Capabilities(**facts | rules | {"refused_parameters": refused or None})
+
+
+def _stated(row: Row) -> dict[str, Any]:
+    levels = row.get("reasoning_effort_levels")
+    sees = "image" in row["supported_modalities"] if "supported_modalities" in row else None
+    return {
+        "max_output_tokens": int(row.get("max_output_tokens") or 0) or None,
+        "efforts": [] if row.get("supports_reasoning") is False else levels and _known(levels),
+        "reasoning_contexts": row.get("reasoning_contexts"),
+        "sampling": "never" if row.get("supports_sampling_params") is False else None,
+        "forced_tool_choice": row.get("supports_forced_tool_use"),
+        "web_search": row.get("supports_web_search"),
+        "images": row.get("supports_vision", sees),
+        "pdfs": row.get("supports_pdf_input"),
+        "needs_responses": "always" if row.get("mode") == "responses" else None,
+    }
+
+
+def _claude(row: Row) -> dict[str, Any]:
+    adaptive, reasons = row.get("supports_adaptive_thinking"), row["supports_reasoning"]
+    types = {
+        "adaptive": adaptive,
+        "enabled": reasons and (row.get("supports_legacy_thinking") or not adaptive),
+        "disabled": not row.get("thinking_always_on"),
+    }
+    row = {"supports_output_config": adaptive} | row
+    named = _efforts(row) if row["supports_output_config"] else []
+    levels = named if adaptive else list(EFFORTS[EFFORTS.index("low") :])
+    betas = [start for start, flag in _CLAUDE_BETAS.items() if not row.get(flag)]
+    return {
+        "needs_output_limit": True,
+        "efforts": ["none"] * bool(types["disabled"]) + levels if reasons else [],
+        "reasons_unasked": bool(row.get("thinking_on_by_default") or not types["disabled"]),
+        "thinking_types": [kind for kind, accepted in types.items() if accepted],
+        "output_config_efforts": named,
+        "sampling": "without_reasoning" if row.get("supports_sampling_params", True) else "never",
+        "mid_conversation_system": bool(row.get("supports_mid_conversation_system")),
+        "cache_markers": bool(row.get("supports_prompt_caching")),
+        "refused_parameters": [] if row.get("supports_speed") else ["speed"],
+        "refused_betas": betas + ["context-1m-"] * (row.get("max_input_tokens", 10**6) < 10**6),
+    }
+
+
+def _openai(row: Row, name: str, version: tuple[int, int], vendor: str | None) -> dict[str, Any]:
+    """The o-series has version 0."""
+    if "supports_reasoning" not in row:
+        return {}
+    terse = version >= (5, 0) and not ("chat" in name or ("codex" in name and version < (5, 3)))
+    facts: dict[str, Any] = {
+        "tool_search": bool(row.get("supports_tool_search") or version >= (5, 5)),
+        "web_search": row.get("supports_web_search", version >= (5, 0) or None),
+        "refused_parameters": [] if terse else ["verbosity", "text.verbosity"],
+        "refused_headers": [LITE_HEADER] if version < (5, 6) else None,
+    }
+    if row["supports_reasoning"]:
+        facts["efforts"] = _efforts(row)
+        facts["reasons_unasked"] = row.get("default_reasoning_effort") != "none"
+        facts["sampling"] = "without_reasoning"
+        facts["refused_parameters"] += ["stop", "presence_penalty", "frequency_penalty"]
+    # A gateway may bridge to Responses by itself.
+    if vendor in ("openai", "azure") and version >= (5, 4) and row.get("mode") == "chat":
+        facts["needs_responses"] = "to_reason_with_tools"
+    return facts
+
+
+def _efforts(row: Row, **usual: bool) -> list[Effort]:
+    if levels := row.get("reasoning_effort_levels"):
+        return _known(levels)
+    usual |= dict.fromkeys(COMMON_EFFORTS, True)
+    ceiling = EFFORTS.index(row.get("bedrock_output_config_effort_ceiling", "max"))
+    return [
+        level
+        for level in EFFORTS[: ceiling + 1]
+        if row.get(f"supports_{level}_reasoning_effort", usual.get(level))
+    ]
+
+
+def _known(levels: list[str]) -> list[Effort]:
+    return [level for level in EFFORTS if level in levels]
