@@ -1,15 +1,18 @@
-"""Cline, with its tools written as XML in a reply's text or called natively."""
+"""Cline, with its tools written as XML in a reply's text or called natively.
+
+Its newer versions have other tools, each of which takes a list of jobs and reports on every one.
+"""
 
 import re
 from collections.abc import Sequence
 
 from msgspec import structs
 
-from proxy.clients.client import Client, starts, text_action
+from proxy.clients.client import Client, ScriptEnd, starts, text_action
 from proxy.clients.exit_codes import CODE, EDGE, CommandEnd
 from proxy.clients.settings import Connection, Setting
 from proxy.protocols import wire
-from proxy.protocols.turn import Action, Message, ToolOutput
+from proxy.protocols.turn import Action, Json, Message, ToolCall, ToolOutput
 
 # These hand the turn to the person, so they are no work of a tool.
 _SPEAKING_TOOLS = ("attempt_completion", "ask_followup_question", "plan_mode_respond")
@@ -116,7 +119,36 @@ def _command_ending(output: ToolOutput) -> CommandEnd | None:
     return None
 
 
-_DENIED = r'The user denied this operation|\{"status":"denied"'
+def _listed_commands(call: ToolCall, _: bool) -> list[str] | None:
+    arguments = wire.decode_object(call.arguments) if call.name == "run_commands" else None
+    listed = (arguments or {}).get("commands")
+    texts = isinstance(listed, list) and all(isinstance(command, str) for command in listed)
+    return listed[:_MAX_CALLS] if isinstance(listed, list) and texts else None
+
+
+def _listed_results(tool: str, text: str, _: bool) -> ScriptEnd | None:
+    listed = wire.decode_object(f'{{"jobs":{text}}}') if text.startswith('[{"query":') else None
+    jobs = [job for job in wire.as_objects((listed or {}).get("jobs")) if "success" in job]
+    if not jobs:
+        return None
+    if tool != "run_commands":
+        return "ok" if all(job["success"] for job in jobs) else "failed", []
+    return "ok", list(map(_job_ending, jobs[:_MAX_CALLS]))
+
+
+def _job_ending(job: Json) -> CommandEnd:
+    error = wire.as_text(job.get("error"))
+    if code := re.match(rf"Command exited with code {CODE}", error):
+        return CommandEnd(int(code[1]))
+    return CommandEnd(
+        outcome="ok" if job["success"] else "timeout" if "timed out" in error else "failed"
+    )
+
+
+_DENIED = (
+    r'The user denied this operation|\{"status":"denied"'
+    r'|(?:\{"error":")?(?:User denied the tool|Tool \S+ was denied by user)'
+)
 _BLOCKED = (
     r"(?:The tool execution failed[^\n]*\n<error>\n)?(?:Access to [^\n]* is blocked by the \."
     r'|Command execution blocked by)|\{"status":"error","type":"access_denied"'
@@ -145,6 +177,7 @@ CLIENT = Client(
         r"\[(?:TASK RESUMPTION|ERROR\] You did not use a tool|NOTE\] |Continue assisting the user)",
         "The user has (?:provided feedback on the results|accepted the condensed)",
         "The user provided additional content:",
+        r"\[SYSTEM\] This run is not complete",
         "Files attached by the user:",
         _SKIPPED,
     ),
@@ -166,11 +199,13 @@ CLIENT = Client(
             r"(?:[^\n]*\n<error>\n|\{[^\n]{0,80}\"error\":\")?Missing value for required parameter"
         ),
         "failed": starts(
-            r'The tool execution failed|\{"status":"error"|Command terminated by signal'
+            r'The tool execution failed|\{"(?:status":"error"|error":)|Command terminated by signal'
             "|Unable to apply diff"
         ),
     },
     split_outputs=_split_outputs,
+    script_commands=_listed_commands,
+    script_results=_listed_results,
     text_actions=_calls_in_text,
     lends=("injected", "quotations", "interventions", "denials", "notices", "split_outputs"),
 )

@@ -78,7 +78,7 @@ def _fill(conversation: Conversation, messages: list[Json], requests: list[Json]
     replies = sum(message.get("role") == "assistant" for message in messages)
     paired = iter(requests if len(requests) == replies else ())
     for message in messages:
-        said = {"role": message.get("role"), "content": message.get("content")}
+        said = {"role": message.get("role"), "content": _as_sent(message.get("content"))}
         time = read_millis(message.get("ts"))
         if message.get("isSummary"):
             conversation.add(said | {"role": "system"}, time)
@@ -92,6 +92,14 @@ def _fill(conversation: Conversation, messages: list[Json], requests: list[Json]
         elif said["role"] and not message.get("isTruncationMarker"):
             conversation.add(said, time)
     return conversation
+
+
+def _as_sent(content: object) -> object:
+    """The newer files keep a result as the list that the model is sent as JSON."""
+    for block in as_objects(content):
+        if any("query" in item for item in as_objects(block.get("content"))):
+            block["content"] = wire.encode(block["content"]).decode()
+    return content
 
 
 def _usage(request: Json, metrics: Json) -> Json:

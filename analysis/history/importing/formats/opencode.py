@@ -111,9 +111,10 @@ def _take_reply(
 ) -> None:
     """Early versions put all the requests for one answer in one message."""
     conversation.fields = conversation.fields | {"model": about.get("modelID")}
-    requests: list[list[Json]] = []
-    for part in parts:
-        if part.get("type") == "step-start" or not requests:
+    requests: list[list[Json]] = [[]]
+    for part in sorted(parts, key=lambda part: as_text(part.get("id"))):  # exports shuffle them
+        ended = any(earlier.get("type") == "step-finish" for earlier in requests[-1])
+        if ended and part.get("type") == "step-start":
             requests.append([])
         requests[-1].append(part)
     calls: list[Json] = []
@@ -124,7 +125,7 @@ def _take_reply(
         if not ending and (not blocks or (about.get("error") and not calls)):
             continue
         said = {"role": "assistant", "content": blocks}
-        counted = ending if ending and len(requests) > 1 else about
+        counted = about if len(requests) == 1 else ending or {}
         reply = said | {"model": about.get("modelID"), "usage": _usage(counted)}
         step = conversation.answer(reply, [said], time)
         step.name, step.cost = digest(time, number, blocks[:1]), counted.get("cost")
