@@ -26,14 +26,18 @@ def can_isolate():
     return shutil.which("unshare") and subprocess.run([*UNSHARE, "true"]).returncode == 0
 
 
-def drive(home, client, mode):
+def run_isolated(home, driver, *arguments):
     if not can_isolate():
         pytest.skip("`unshare` cannot make a network namespace here")
-    command = [*UNSHARE, sys.executable, "-m", "tests.agents.drive", client, mode]
+    command = [*UNSHARE, sys.executable, "-m", f"tests.agents.{driver}", *arguments]
     path = os.pathsep.join(filter(None, (CLIENTS_PATH, os.defpath)))
     env = {"HOME": str(home), "PATH": path, "PYTHONPATH": str(Path(__file__).parents[2])}
     subprocess.run(command, env=env, cwd=home, stdin=subprocess.DEVNULL, check=True)
-    report = json.loads((home / "report.json").read_text())
+    return json.loads((home / "report.json").read_text())
+
+
+def drive(home, client, mode):
+    report = run_isolated(home, "drive", client, mode)
     [session] = report["sessions"]
     assert (session["client"], session["user"], session["enrolled"]) == (client, USER, True)
     assert {model for _, model, _ in report["upstream"]} == {f"model-{session['arm']}"}

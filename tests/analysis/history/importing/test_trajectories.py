@@ -2,6 +2,10 @@ import json
 
 import pytest
 
+from analysis.history.importing.storing import IMPORTED
+from analysis.signals import load_unenrolled
+from proxy.config import load_config
+from proxy.store.log import Log
 from tests.support.transcripts import chat
 
 
@@ -31,6 +35,16 @@ def test_mini_in_text_ends_with_a_submission_that_nobody_typed(desk):
     )
     desk.take(save(desk, "run.traj.json", trajectory))
     assert desk.turns() == [["main > Fix the build", "main failed:2", "main failed:1 > use ninja"]]
+
+
+def test_a_run_costs_what_its_file_says(desk):
+    messages = chat("Fix the build", ("make", 0), "Done.")["messages"]
+    stated = {"info": {"model_stats": {"instance_cost": 0.5}}}
+    desk.take(save(desk, "run.traj.json", mini(*messages) | stated))
+    config = load_config(desk.config)
+    with Log(config.storage.url) as log:
+        (outcome,), _ = load_unenrolled(log, config, IMPORTED)
+    assert outcome.cost_usd == pytest.approx(0.5)
 
 
 def test_a_reply_that_mini_rejected_still_counts(desk):
