@@ -19,11 +19,17 @@ from benchmarks.gateway.workloads import KEY
 NETLIFT = """
 server.port = {port}
 upstreams.simulated.base_url = "{upstream}/v1"
+upstreams.native = {{ base_url = "{upstream}/v1", apis = ["messages", "responses"] }}
 [experiments.coder]
 models = ["coder"]
 control = "a"
 arms.a = {{ upstream = "simulated", model = "model-a" }}
 arms.b = {{ upstream = "simulated", model = "model-b" }}
+[experiments.native]
+models = ["over-*"]
+control = "a"
+arms.a = {{ upstream = "native", model = "model-a" }}
+arms.b = {{ upstream = "native", model = "model-b" }}
 """
 NGINX = """
 user root; daemon off; pid nginx.pid; error_log stderr; master_process off;
@@ -55,7 +61,9 @@ class Running:
         return [self.process, *self.process.children(recursive=True)]
 
     def cpu_ms(self) -> float:
-        return 1000 * sum(sum(process.cpu_times()[:4]) for process in self._family())
+        """From each process's own clock, since cpu_times counts in steps of 10 ms."""
+        # Linux derives the id of a process's CPU clock from its pid.
+        return 1000 * sum(time.clock_gettime(~process.pid << 3 | 2) for process in self._family())
 
     def memory_mb(self) -> float:
         return sum(process.memory_info().rss for process in self._family()) / 2**20
@@ -70,11 +78,11 @@ def isolate() -> None:
 
 
 @contextmanager
-def _run(command: list[str], port: int, files: dict[str, str]) -> Iterator[Running]:
+def _run(command: list[str], port: int, files: dict[str, str], **env: str) -> Iterator[Running]:
     with tempfile.TemporaryDirectory() as home, open(Path(home, "output"), "w+") as output:
         for name, text in files.items():
             Path(home, name).write_text(text)
-        environment = {"HOME": home, "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+        environment = {"HOME": home, "LITELLM_LOCAL_MODEL_COST_MAP": "True"} | env
         started = time.monotonic()
         child = subprocess.Popen(
             command, cwd=home, env=environment, stdout=output, stderr=subprocess.STDOUT
@@ -112,9 +120,12 @@ def simulated_upstream() -> AbstractContextManager[Running]:
     return _run([sys.executable, str(script), str(port)], port, {})
 
 
-def netlift(upstream: str) -> AbstractContextManager[Running]:
+def netlift(
+    upstream: str, checkout: Path = Path(__file__).parents[2]
+) -> AbstractContextManager[Running]:
     config = NETLIFT.format(port=(port := _free_port()), upstream=upstream)
-    return _run([sys.executable, "-m", "netlift", "serve"], port, {"netlift.toml": config})
+    command = [sys.executable, "-m", "netlift", "serve"]
+    return _run(command, port, {"netlift.toml": config}, PYTHONPATH=str(checkout))
 
 
 def nginx(program: str, upstream: str) -> AbstractContextManager[Running]:
@@ -123,8 +134,17 @@ def nginx(program: str, upstream: str) -> AbstractContextManager[Running]:
 
 
 def litellm(program: str, upstream: str) -> AbstractContextManager[Running]:
-    target = {"model": "hosted_vllm/model-a", "api_base": f"{upstream}/v1", "api_key": "none"}
-    models = [{"model_name": "coder", "litellm_params": target}]
+    models = [
+        {
+            "model_name": name,
+            "litellm_params": {"model": f"{provider}/model-a", "api_base": base, "api_key": "none"},
+        }
+        for name, provider, base in (
+            ("coder", "hosted_vllm", f"{upstream}/v1"),
+            ("over-messages", "anthropic", upstream),
+            ("over-responses", "openai", f"{upstream}/v1"),
+        )
+    ]
     config = json.dumps({"model_list": models, "general_settings": {"master_key": KEY}})
     port = _free_port()
     command = [program, "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]

@@ -75,7 +75,16 @@ class Agents:
     chunks: int = 200  # asked for in a header, which LiteLLM does not pass on
     pause: float = 0.01
     api: str = "chat"
+    model: str = "coder"
+    system_bytes: int = 0
+    tools: int = 1
     transcript_bytes: int = 0
+
+    @classmethod
+    def realistic(cls, api: str, sessions: int = 12, turns: int = 100) -> "Agents":
+        """Shaped like a coding agent's session: its history grows from 50 KB to 700 KB."""
+        shape = {"growth": 3_000, "system_bytes": 20_000, "tools": 30}
+        return cls(sessions, turns, api=api, model=f"over-{api}", **shape)
 
     async def run(self, url: str) -> Timings:
         timings = Timings(self.sessions * self.turns)
@@ -85,24 +94,20 @@ class Agents:
 
     async def _session(self, http: aiohttp.ClientSession, url: str, timings: Timings) -> None:
         history = [{"role": "user", "content": secrets.token_hex(8) + text(self.growth)}]
-        if self.api == "chat":
-            tool = {"type": "function", "function": {"name": "bash", "parameters": SCHEMA}}
-            url, extend = f"{url}/v1/chat/completions", _chat_step
-        else:
-            tool = {"name": "bash", "input_schema": SCHEMA}
-            url, extend = f"{url}/v1/messages", _messages_step
-        request = {"model": "coder", "stream": True, "max_tokens": 4000, "tools": [tool]}
+        path, field, extend = _APIS[self.api]
+        url, request = f"{url}/v1/{path}", self._request()
         headers = {"x-chunks": str(self.chunks), "x-pause": str(self.pause)}
         # Real agents are not in step with each other.
         await asyncio.sleep(random.uniform(0, self.chunks * self.pause))
         for _ in range(self.turns):
-            body = encode(request | {"messages": history})
+            body = encode(request | {field: history})
             self.transcript_bytes = len(body)
             started, stamps, serial = time.monotonic_ns(), [], b""
             async with http.post(url, data=body, headers=headers) as reply:
                 async for line in reply.content:
                     now = time.monotonic_ns()
-                    for stamp in _STAMP.findall(line):
+                    # The Responses API repeats the whole text as it ends.
+                    for stamp in _STAMP.findall(line) if b'delta"' in line else ():
                         if not stamps:
                             timings.first_token_ms.append((now - started) / 1e6)
                         stamps.append(int(stamp))
@@ -112,6 +117,27 @@ class Agents:
             said = "".join(f" @{stamp}" for stamp in stamps)
             output = f"Exit code: 0\nWall time: 0.1 seconds\nOutput:\n{text(self.growth)}"
             history += extend(said, serial.decode(), output)
+
+    def _request(self) -> dict:
+        request = {"model": self.model, "stream": True}
+        others = [(f"tool_{n}", text(500), _schema()) for n in range(1, self.tools)]
+        tools = [("bash", "", SCHEMA), *others]
+        system = text(self.system_bytes)
+        if self.api == "messages":
+            declared = [{"name": n, "description": d, "input_schema": s} for n, d, s in tools]
+            request |= {"system": [{"type": "text", "text": system}]} if system else {}
+            return request | {"max_tokens": 4000, "tools": declared}
+        functions = [{"name": n, "description": d, "parameters": s} for n, d, s in tools]
+        if self.api == "responses":
+            declared = [{"type": "function"} | function for function in functions]
+            return request | {"instructions": system, "tools": declared, "store": False}
+        declared = [{"type": "function", "function": function} for function in functions]
+        return request | {"max_tokens": 4000, "tools": declared}
+
+
+def _schema() -> dict:
+    fields = {f"field_{n}": {"type": "string", "description": text(60)} for n in range(4)}
+    return {"type": "object", "properties": fields, "required": ["field_0"]}
 
 
 def _chat_step(said: str, serial: str, output: str) -> list[dict]:
@@ -131,3 +157,20 @@ def _messages_step(said: str, serial: str, output: str) -> list[dict]:
         {"role": "assistant", "content": [{"type": "text", "text": said}, use]},
         {"role": "user", "content": [result]},
     ]
+
+
+def _responses_step(said: str, serial: str, output: str) -> list[dict]:
+    call = {"type": "function_call", "call_id": f"call_{serial}", "name": "bash"}
+    content = [{"type": "output_text", "text": said}]
+    return [
+        {"type": "message", "role": "assistant", "content": content},
+        call | {"arguments": f'{{"command": "cat src/{serial}.py"}}'},
+        {"type": "function_call_output", "call_id": call["call_id"], "output": output},
+    ]
+
+
+_APIS = {
+    "chat": ("chat/completions", "messages", _chat_step),
+    "messages": ("messages", "messages", _messages_step),
+    "responses": ("responses", "input", _responses_step),
+}
