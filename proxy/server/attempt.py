@@ -74,7 +74,7 @@ class Attempt:
     async def log(self, result: RelayResult, *, has_fallback: bool = False) -> None:
         """Log the turn, and commit what lets the client's next request find its session."""
         turn, plan, body = self._turn, self._plan, result.body or {}
-        reply = self._protocol.read_reply(body)
+        reply = result.reply
         turn.ending, turn.error = ending_of(result, reply)
         turn.status, turn.served_model = result.status, reply.model
         turn.first_byte_ms, turn.latency_ms = result.first_byte_ms, result.latency_ms
@@ -121,7 +121,7 @@ class Attempt:
             self._gateway.config.server,
             self._gateway.key_masker,
             self._shown_model,
-            self._links.add_body if plan.logged else None,
+            self._links.add if plan.logged else None,
             hide_usage=bool(outgoing and outgoing.usage_added),
         )
         return await relay.run(self._send, plan.http, self._own_headers, plan.request.stream)

@@ -20,8 +20,9 @@ from proxy.sessions.matching import Requester, new_session_id, owned_key, state_
 from proxy.store.records import Link, new_turn_id
 from proxy.upstream import relay
 from proxy.upstream.deadline import Deadline
-from proxy.upstream.relay import ClientGone, Relay, RelayFailure
+from proxy.upstream.relay import RelayFailure
 from proxy.upstream.shaping import Outgoing
+from proxy.upstream.streaming import ClientGone, StreamRelay
 
 _LATE_USAGE = f"""
     UPDATE turns SET {", ".join(f"{name} = ?" for name in Usage.__struct_fields__)}
@@ -130,10 +131,11 @@ async def forward(
                 return web.Response(status=reply.status, headers=headers, body=content)
             response = web.StreamResponse(status=reply.status, headers=headers)
             await response.prepare(http)
-            if shown_model:
-                blinding = Relay(PROTOCOLS[api], server, gateway.key_masker, shown_model)
+            if api == "responses":
+                masker = gateway.key_masker
+                stream = StreamRelay(PROTOCOLS[api], deadline, limit, masker, shown_model, None)
                 with suppress(ClientGone):
-                    await blinding.pass_events(reply, response, deadline)
+                    await stream.run(reply, http)
                 return response
             async for chunk in reply.content.iter_any():
                 deadline.progress()

@@ -1,13 +1,14 @@
 """Looks up a request's session, and writes the links by which the next request will find it."""
 
 import time
+from collections.abc import Sequence
 
 from cachetools import LRUCache, TTLCache
 
 from proxy.clients import Caller, plan_name, proposed_plans
 from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS, wire
-from proxy.protocols.turn import Json, Message, Reply, Request
+from proxy.protocols import wire
+from proxy.protocols.turn import Message, Reply, Request
 from proxy.sessions import lineage, matching
 from proxy.sessions.index import SessionIndex
 from proxy.sessions.matching import Clues, Lookup, Requester, ResolvedSession, owned_key, state_key
@@ -151,10 +152,7 @@ class ReplyLinks:
         self._linked: set[bytes] = set()
         self._messages: list[Message] = []
 
-    async def add_body(self, body: Json, whole: bool) -> None:
-        await self.add(PROTOCOLS[self._turn.api].read_reply(body), whole, [])
-
-    async def add(self, reply: Reply, whole: bool, retries: list[Link]) -> None:
+    async def add(self, reply: Reply, whole: bool, retries: Sequence[Link] = ()) -> None:
         turn, request = self._turn, self._request
         keys = list(self._session.names)
         if whole and reply.messages != self._messages:
@@ -172,6 +170,6 @@ class ReplyLinks:
             links[key] = Link(key, turn.id, turn.session_id, turn.upstream, self._shown_model)
             if self._guarded:
                 links[owned_key(state_id)] = Link(owned_key(state_id), turn.id, turn.session_id)
-        if fresh := [link for key, link in links.items() if key not in self._linked] + retries:
+        if fresh := [*(link for key, link in links.items() if key not in self._linked), *retries]:
             self._linked.update(links)
             await self._index.link(fresh)

@@ -3,13 +3,16 @@
 import re
 
 from proxy.protocols import sse, wire
+from proxy.protocols.turn import Json
 
 _MODEL_FIELD = re.compile(rb'"model"\s*:\s*"(?:[^"\\]|\\.)*"')
 
 
-def rename_model(document: bytes, name: str, envelope: str | None = None) -> bytes:
-    """In a JSON object: at its top, or within its field `envelope`."""
-    body = wire.decode_object(document) or {}
+def rename_model(
+    document: bytes, name: str, envelope: str | None = None, body: Json | None = None
+) -> bytes:
+    """In a JSON object: at its top, or within its field `envelope`. `body` is it, parsed."""
+    body = body or wire.decode_object(document) or {}
     if not isinstance((wire.as_object(body.get(envelope)) if envelope else body).get("model"), str):
         return document
     fields = list(_MODEL_FIELD.finditer(document))

@@ -1,6 +1,7 @@
 """Time limits for a call that may rightly take many minutes."""
 
 import asyncio
+import time
 from types import TracebackType
 from typing import Self
 
@@ -18,11 +19,11 @@ class Deadline:
         self._idle_seconds = server.idle_timeout.total_seconds()
         self._total_seconds = server.turn_timeout.total_seconds()
         self._timeout = asyncio.timeout(None)
-        self._started = self._progressed = self._loop.time()
+        self._started = self._progressed = time.monotonic()
         self.explanation = "The upstream did not accept a connection in time"
 
     def progress(self) -> None:
-        self._progressed = self._loop.time()
+        self._progressed = time.monotonic()
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()
@@ -41,7 +42,7 @@ class Deadline:
     def _check(self) -> None:
         idle_at = self._progressed + self._idle_seconds
         due = min(idle_at, self._started + self._total_seconds)
-        now = self._loop.time()
+        now = time.monotonic()
         self._timer = self._loop.call_later(max(due - now, 0.01), self._check)
         if now >= due:
             self._timer.cancel()
@@ -50,4 +51,4 @@ class Deadline:
                 if due == idle_at
                 else f"The reply took over {self._total_seconds:g} s (server.turn_timeout)"
             )
-            self._timeout.reschedule(now)
+            self._timeout.reschedule(self._loop.time())

@@ -12,14 +12,13 @@ from multidict import CIMultiDict
 
 from proxy.config.serving import Server
 from proxy.masking import Masker
-from proxy.protocols import Protocol, sse, wire
-from proxy.protocols.turn import Ending, Json
+from proxy.protocols import Protocol, wire
+from proxy.protocols.turn import Ending, Json, Reply
 from proxy.transport.headers import end_to_end
-from proxy.upstream.blinding import StreamBlinder, rename_model
+from proxy.upstream.blinding import rename_model
 from proxy.upstream.deadline import Deadline
+from proxy.upstream.streaming import ClientGone, Commit, StreamRelay
 
-# Parsing waits for the stream's end, unless this much has piled up.
-_UNPARSED_BYTES = 128 << 10
 _TAIL_SECONDS = 0.05
 
 
@@ -33,15 +32,12 @@ class RelayFailure(Exception):
         self.code = f"upstream_{ending}"
 
 
-class ClientGone(Exception):
-    pass
-
-
 class RelayResult(Struct):
     response: web.StreamResponse | None = None  # None if the handler was cancelled
     status: int | None = None
     headers: Mapping[str, str] = {}  # the upstream's
     body: Json | None = None  # as if unstreamed
+    reply: Reply = Reply()  # the same, in its neutral form
     streamed: bool = False
     whole: bool = False  # the upstream sent a successful reply to its end
     failure: RelayFailure | None = None
@@ -90,32 +86,24 @@ def blind_body(body: bytes, shown_model: str | None) -> bytes:
 
 
 class Relay:
-    """Writes each event of a stream on as it arrives, and parses a copy only when it must."""
-
     def __init__(
         self,
         protocol: Protocol,
         server: Server,
         key_masker: Masker,
         shown_model: str | None,
-        commit: Callable[[Json, bool], Awaitable[None]] | None = None,
+        commit: Commit | None = None,
         *,
         hide_usage: bool = False,
     ) -> None:
-        """`commit` gets a stream's reply so far, and whether it is whole, before the client."""
         self._protocol = protocol
-        self._assembler = protocol.assembler()
         self._deadline = Deadline(server)
         self._limit = int(server.max_reply_mb * 2**20)
         self._key_masker = key_masker
         self._shown_model = shown_model
-        self._blinder = (
-            StreamBlinder(shown_model, protocol.stream_envelope) if shown_model else None
-        )
         self._commit = commit
         self._hide_usage = hide_usage
-        self._unparsed: list[bytes] = []
-        self._writing = False  # a timeout now is the client's doing
+        self._stream: StreamRelay | None = None
         self._started = time.monotonic()
         self._result = RelayResult()
 
@@ -145,16 +133,18 @@ class Relay:
         except asyncio.CancelledError:
             result.response = None
         result.latency_ms = result.latency_ms or self._elapsed_ms()
-        if result.streamed:
-            result.body, result.whole = self._body(), self._assembler.finished
-            if (failure := result.failure) and not (result.whole or self._writing):
+        if stream := self._stream:
+            result.body, result.reply = stream.read()
+            result.whole = stream.assembler.finished
+            result.first_byte_ms = stream.first_event_at and self._elapsed_ms(stream.first_event_at)
+            if (failure := result.failure) and not (result.whole or stream.waits_for_client):
                 event = self._protocol.error_event(failure.code, str(failure), result.body)
                 result.last_event = event
         return result
 
     def _fail(self, error: Exception, http: web.Request, own_headers: dict[str, str]) -> None:
         result = self._result
-        if self._writing:
+        if self._stream and self._stream.waits_for_client:
             result.failure = RelayFailure("aborted", "The client stopped reading")
             if http.transport:
                 http.transport.abort()
@@ -171,17 +161,20 @@ class Relay:
         result = self._result
         result.first_byte_ms = self._elapsed_ms()
         content = await read_whole(reply, self._deadline, self._limit)
-        if not (succeeded := 200 <= reply.status < 300):
-            # Some upstreams quote the key that they refuse.
-            content = self._key_masker.mask_json(content)
+        succeeded = 200 <= reply.status < 300
         result.body = wire.decode_object(content)
+        result.reply = self._protocol.read_reply(result.body or {})
+        if not (succeeded and result.reply.messages) or result.reply.error:
+            # Some upstreams quote the key that they refuse, even with status 200.
+            content = self._key_masker.mask_json(content)
+            result.body = wire.decode_object(content)
         result.whole = succeeded and result.body is not None
-        if result.whole:
-            content = blind_body(content, self._shown_model)
-        else:
+        if not result.whole:
             stated = wire.error_text((result.body or {}).get("error"))
             cause = stated or content[:4000].decode(errors="replace") or f"status {reply.status}"
             result.failure = RelayFailure("error", cause)
+        elif self._shown_model:
+            content = rename_model(content, self._shown_model, body=result.body)
         result.response = web.Response(status=reply.status, headers=headers, body=content)
 
     async def _relay_stream(
@@ -190,83 +183,33 @@ class Relay:
         result = self._result
         headers.setdefault("X-Accel-Buffering", "no")
         result.streamed, result.response = True, web.StreamResponse(headers=headers)
+        self._stream = stream = StreamRelay(
+            self._protocol,
+            self._deadline,
+            self._limit,
+            self._key_masker,
+            self._shown_model,
+            self._commit,
+            hide_usage=self._hide_usage,
+        )
         try:
             await result.response.prepare(http)
         except ConnectionError:
             raise ClientGone from None
-        await self.pass_events(reply, result.response, self._deadline)
+        await stream.run(reply, http)
         result.latency_ms = self._elapsed_ms()
+        if stream.received > self._limit and not stream.assembler.terminated:
+            raise _too_long(self._limit)
+        stream.read()
+        if not stream.assembler.finished:
+            raise RelayFailure("cut_off", "The upstream ended its stream before the reply's end")
         # Reading to the end lets the connection be used again.
         if not reply.content.is_eof():
             with suppress(TimeoutError):
                 await asyncio.wait_for(reply.content.wait_eof(), _TAIL_SECONDS)
 
-    async def pass_events(
-        self, reply: aiohttp.ClientResponse, response: web.StreamResponse, deadline: Deadline
-    ) -> None:
-        result, limit = self._result, self._limit
-        framer = sse.Framer()
-        is_milestone, read = self._protocol.milestone.search, reply.content.readany
-        received = parsed = 0
-        while not self._assembler.terminated and received <= limit and (data := await read()):
-            deadline.progress()
-            received += len(data)
-            if not (events := framer.feed(data)):
-                continue
-            self._unparsed.append(events)
-            if result.first_byte_ms is None and b"data:" in events:
-                result.first_byte_ms = self._elapsed_ms()
-            if is_milestone(events):
-                events = await self._pass_milestone(events)
-            elif received - parsed > _UNPARSED_BYTES:
-                parsed = received
-                self._parse()
-            await self._write(response, events)
-        if received > limit and not self._assembler.terminated:
-            raise _too_long(limit)
-        # Some servers leave the blank line off their last event.
-        if framer.unfinished and not self._assembler.terminated:
-            self._unparsed.append(bytes(framer.unfinished) + b"\n\n")
-            ending = await self._pass_milestone(self._unparsed[-1])
-            if self._assembler.terminated:
-                await self._write(response, ending)
-        self._parse()
-        if not self._assembler.finished:
-            raise RelayFailure("cut_off", "The upstream ended its stream before the reply's end")
-
-    async def _pass_milestone(self, events: bytes) -> bytes:
-        body = self._body()
-        if self._commit:
-            await self._commit(body, self._assembler.finished)
-        if self._hide_usage and b'"usage"' in events:
-            return b"".join(event for event in sse.split_events(events) if not _only_usage(event))
-        return events
-
-    async def _write(self, response: web.StreamResponse, events: bytes) -> None:
-        self._writing = True
-        try:
-            await response.write(self._blinder.blind(events) if self._blinder else events)
-        except ConnectionError:
-            raise ClientGone from None
-        self._writing = False
-
-    def _elapsed_ms(self) -> float:
-        return round((time.monotonic() - self._started) * 1000, 3)
-
-    def _body(self) -> Json:
-        self._parse()
-        return self._assembler.body()
-
-    def _parse(self) -> None:
-        self._assembler.feed(b"".join(self._unparsed))
-        self._unparsed.clear()
-
-
-def _only_usage(event: bytes) -> bool:
-    if b'"usage"' not in event:
-        return False
-    chunk = wire.decode_object(next(sse.payloads(event), b"")) or {}
-    return bool(chunk.get("usage")) and not chunk.get("choices") and not chunk.get("error")
+    def _elapsed_ms(self, until: float | None = None) -> float:
+        return round(((until or time.monotonic()) - self._started) * 1000, 3)
 
 
 def _too_long(limit: int) -> RelayFailure:

@@ -1,0 +1,155 @@
+"""Writes a stream's events on as they arrive, and adds them up to a reply."""
+
+import re
+import time
+from collections.abc import Awaitable, Callable
+
+import aiohttp
+from aiohttp import web
+
+from proxy.masking import Masker
+from proxy.protocols import Protocol, sse, wire
+from proxy.protocols.turn import Json, Reply
+from proxy.transport.tap import pump
+from proxy.upstream.blinding import StreamBlinder
+from proxy.upstream.deadline import Deadline
+
+# Gets the reply so far, and whether it is whole, before the client does.
+Commit = Callable[[Reply, bool], Awaitable[None]]
+
+# Parsing waits for a milestone, unless this much has piled up.
+_UNPARSED_BYTES = 128 << 10
+# Within a JSON string a quote is escaped, so an answer's own words do not match.
+_ERROR_EVENT = re.compile(rb'"(?:error|response\.failed)"(?!\s*:\s*null)|(?m:^event: ?error)')
+
+
+class ClientGone(Exception):
+    pass
+
+
+class StreamRelay:
+    """Ordinary events go from socket to socket. The task wakes for milestones and slow clients."""
+
+    def __init__(
+        self,
+        protocol: Protocol,
+        deadline: Deadline,
+        limit: int,
+        key_masker: Masker,
+        shown_model: str | None,
+        commit: Commit | None,
+        *,
+        hide_usage: bool = False,
+    ) -> None:
+        self.assembler = protocol.assembler()
+        self.first_event_at: float | None = None
+        self.received = 0
+        self.waits_for_client = False
+        self._protocol = protocol
+        self._deadline = deadline
+        self._limit = limit
+        self._key_masker = key_masker
+        self._blinder = (
+            StreamBlinder(shown_model, protocol.stream_envelope) if shown_model else None
+        )
+        self._commit = commit
+        self._hide_usage = hide_usage
+        self._framer = sse.Framer()
+        self._unparsed: list[bytes] = []
+        self._wake_at = min(_UNPARSED_BYTES, limit)
+        self._held = b""  # events that must wait for the task
+        self._read: tuple[Json, Reply] | None = None
+        self._committed: bool | None = None  # whether the reply was whole at the last commit
+
+    async def run(self, reply: aiohttp.ClientResponse, http: web.Request) -> None:
+        """Returns at the stream's end, or past the limit. The response must be prepared."""
+        if http.transport is None:
+            raise ClientGone
+        self._client, self._connection = http.transport, http.protocol
+        self._chunked = http.version >= aiohttp.HttpVersion11
+        while (
+            not self.assembler.terminated
+            and self.received <= self._limit
+            and await pump(reply, self._take)
+        ):
+            events, self._held = self._held, b""
+            self._write(await self._inspect(events))
+            await self._drain(http)
+        # Some servers leave the blank line off their last event.
+        cut = self._framer.unfinished
+        if cut and not self.assembler.terminated and self.received <= self._limit:
+            self._unparsed.append(bytes(cut) + b"\n\n")
+            events = await self._inspect(self._unparsed[-1])
+            if self.assembler.terminated:
+                self._write(events)
+
+    def read(self) -> tuple[Json, Reply]:
+        """The reply so far: as it would be unstreamed, and in its neutral form."""
+        self._parse()
+        if self._read is None:
+            body = self.assembler.body()
+            self._read = body, self._protocol.read_reply(body)
+        return self._read
+
+    def _take(self, data: bytes) -> bool:
+        """Whether the task may sleep on."""
+        self._deadline.progress()
+        self.received += len(data)
+        if events := self._framer.feed(data):
+            self._unparsed.append(events)
+            if self.first_event_at is None and b"data:" in events:
+                self.first_event_at = time.monotonic()
+            if self._protocol.milestone.search(events) or (
+                b"error" in events and _ERROR_EVENT.search(events)
+            ):
+                self._held = events
+                return False
+            self._write(events)
+        return self.received <= self._wake_at and not self._connection.writing_paused
+
+    async def _inspect(self, events: bytes) -> bytes:
+        self._parse()
+        whole = self.assembler.finished
+        # An unfinished reply has only its id to commit, which comes with its first milestone.
+        if self._commit and events and whole != self._committed:
+            self._committed = whole
+            await self._commit(self.read()[1], whole)
+        if self._hide_usage and b'"usage"' in events:
+            events = b"".join(e for e in sse.split_events(events) if not _only_usage(e))
+        if b"error" in events or b"failed" in events:
+            events = b"".join(map(self._masked, sse.split_events(events)))
+        return events
+
+    def _masked(self, event: bytes) -> bytes:
+        """Some upstreams quote the key that they refuse."""
+        return self._key_masker.mask_json(event) if _ERROR_EVENT.search(event) else event
+
+    def _write(self, events: bytes) -> None:
+        if self._client.is_closing():
+            raise ClientGone
+        if events:
+            data = self._blinder.blind(events) if self._blinder else events
+            self._client.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+
+    async def _drain(self, http: web.Request) -> None:
+        if self._connection.writing_paused:
+            self.waits_for_client = True
+            try:
+                await http.writer.drain()
+            except ConnectionError:
+                raise ClientGone from None
+            self.waits_for_client = False
+
+    def _parse(self) -> None:
+        if self._unparsed:
+            self.assembler.feed(b"".join(self._unparsed))
+            self._unparsed.clear()
+            self._read = None
+        self._wake_at = min(self.received + _UNPARSED_BYTES, self._limit)
+
+
+def _only_usage(event: bytes) -> bool:
+    if b'"usage"' not in event:
+        return False
+    chunk = wire.decode_object(next(sse.payloads(event), b"")) or {}
+    return bool(chunk.get("usage")) and not chunk.get("choices") and not chunk.get("error")
