@@ -94,6 +94,7 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     client: str | None = None
     entry_chars: int = 0
     category: str | None = None
+    activity: str | None = None  # of coding work: "bug fix", "feature" and so on
     difficulty: float | None = None  # 0 to 1
 
     # Requests.

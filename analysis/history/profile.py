@@ -14,6 +14,7 @@ from analysis.inference import MIN_SESSIONS
 from analysis.metrics.composite import measure, usable_weights
 from analysis.metrics.definitions import composite_weights
 from analysis.metrics.table import Table
+from analysis.report.describe import count_activities
 from analysis.report.study import describe_metrics
 from analysis.signals import load_unenrolled
 from analysis.trial import SessionOutcome
@@ -33,6 +34,7 @@ class Profile(Struct, kw_only=True):
     observational: bool = True
     sessions: int
     tasks: dict[str, int]  # category -> sessions, largest first
+    activities: dict[str, int]  # the same, for coding work
     rates: dict[str, Rate]  # by the report's metric keys
     sd: float | None  # of the composite, in points
     sessions_per_day: float | None
@@ -58,6 +60,7 @@ def read_profile(config: Config, experiment: Experiment | None = None) -> Profil
     return Profile(
         sessions=len(sessions),
         tasks=dict(Counter(table.categories.tolist()).most_common()),
+        activities=count_activities(sessions),
         rates=rates,
         sd=(round(100 * float(composite.values.std(ddof=1)), 2) or None) if enough else None,
         sessions_per_day=_pace(sessions),

@@ -157,10 +157,12 @@ def task_mix(report: Report) -> Grid:
                 )
                 for b in bands
             ),
+            Cell(", ".join(f"{name} {n:,}" for name, n in profile.activities.items())),
         ]
         for profile in report.task_profile
     ]
-    return Grid("Task mix", cells("Category", "Sessions", "Share", *map(str.title, bands)), rows)
+    header = cells("Category", "Sessions", "Share", *map(str.title, bands), "Activities")
+    return Grid("Task mix", header, rows)
 
 
 def epochs(report: Report) -> Grid:

@@ -187,6 +187,10 @@ def population(study: Study) -> Population:
     )
 
 
+def count_activities(sessions: Iterable[SessionOutcome]) -> dict[str, int]:
+    return _tally(session.activity for session in sessions if session.activity)
+
+
 def task_profile(study: Study) -> list[CategoryProfile]:
     profiles = []
     for name in study.categories:
@@ -202,6 +206,7 @@ def task_profile(study: Study) -> list[CategoryProfile]:
                 share=tidy(100 * rows.mean()),
                 mean_difficulty=_ratio(known.sum(), len(known)),
                 difficulty=bands if len(known) else {},
+                activities=count_activities(compress(study.table.sessions, rows)),
             )
         )
     return profiles

@@ -240,6 +240,7 @@ class CategoryProfile(Struct, kw_only=True):
     share: float
     mean_difficulty: float | None = None  # 0 to 1
     difficulty: dict[str, int] = {}  # "easy", "medium", "hard" (thirds of the scale) -> sessions
+    activities: dict[str, int] = {}  # of its coding work: "bug fix" and so on -> sessions
 
 
 class Population(Struct, kw_only=True):

@@ -7,7 +7,7 @@ from analysis.inference import Floats
 from analysis.metrics.table import category_of
 from analysis.report.study import Study
 
-_AT_ENTRY = ("user", "client", "difficulty", "entry_chars")
+_AT_ENTRY = ("user", "client", "activity", "difficulty", "entry_chars")
 _AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "cost_usd", "latency_ms")
 
 

@@ -72,13 +72,19 @@ def _summary(tally: Tally) -> str:
     return " ".join([added, *filter(asides.get, asides)])
 
 
+def _shares(counts: dict[str, int]) -> list[str]:
+    total = sum(counts.values())
+    return [f"  {printable(name):<22}{n / total:>7.1%}  {n:,}" for name, n in counts.items()]
+
+
 def _describe(profile: Profile) -> str:
     lines = [
         f"Imported history: {counted(profile.sessions, 'session')}. It is observational: models "
         "were not drawn at random,\nso it never enters a net improvement.\n\nTasks"
     ]
-    for name, count in profile.tasks.items():
-        lines.append(f"  {printable(name):<22}{count / profile.sessions:>7.1%}  {count:,}")
+    lines += _shares(profile.tasks)
+    if profile.activities:
+        lines += ["\nActivities in coding work", *_shares(profile.activities)]
     lines.append("\nSignals (higher is better)")
     for metric in describe_metrics({}):
         if (rate := profile.rates[metric.key]).percent is not None:
