@@ -7,9 +7,10 @@ from datetime import timedelta
 import numpy as np
 from msgspec import Struct
 
-from analysis.inference import ALPHA, MIN_SESSIONS
+from analysis.inference import ALPHA, MIN_SESSIONS, Looks
 from analysis.inference.intervals import MOST_SESSIONS, POWER, sessions_needed
 from analysis.report.study import Study
+from proxy.config import Experiment
 from proxy.errors import NetliftError
 
 
@@ -26,7 +27,10 @@ class Plan(Struct, kw_only=True):
     sessions_per_day: float | None
     planned_sessions: int  # to which `daily_looks` is tuned
     daily_looks: Need
+    horizon: Need
     end_date: Need
+    max_sessions: int  # the horizon to set
+    split: list[float]  # each arm's share, the control's first
 
 
 def plan(
@@ -44,9 +48,9 @@ def plan(
     spread = sd * math.sqrt(1 / control + 1 / smallest)
     least = math.ceil(round(MIN_SESSIONS / min(control, smallest), 6))
 
-    def need(planned: int | None) -> Need:
+    def need(looks: Looks | None) -> Need:
         alpha = ALPHA / (len(weights) - 1)
-        sessions = sessions_needed(effect, spread, planned=planned, alpha=alpha, power=power)
+        sessions = sessions_needed(effect, spread, looks=looks, alpha=alpha, power=power)
         if sessions is None:
             raise NetliftError(
                 f"an effect of {effect:g} points would take over {MOST_SESSIONS:,} sessions; "
@@ -60,6 +64,7 @@ def plan(
 
     fixed = need(None)
     planned_sessions = planned_sessions or fixed.sessions
+    horizon = need(Looks(planned_sessions, progress=1))
     return Plan(
         effect=effect,
         sd=round(sd, 2),
@@ -67,7 +72,10 @@ def plan(
         power=power,
         sessions_per_day=sessions_per_day and round(sessions_per_day, 2),
         planned_sessions=planned_sessions,
-        daily_looks=need(planned_sessions),
+        daily_looks=need(Looks(planned_sessions)),
+        horizon=horizon,
+        max_sessions=horizon.sessions,
+        split=[round(weight / sum(weights), 4) for weight in weights],
         end_date=fixed,
     )
 
@@ -88,8 +96,8 @@ def observed_sd(study: Study) -> float | None:
     return None
 
 
-def configured_weights(study: Study) -> list[float]:
+def configured_weights(config: Experiment) -> list[float]:
     """The control's first. A lone arm is taken to get an equal rival."""
-    arms, control = study.config.arms, study.config.control
+    arms, control = config.arms, config.control
     names = sorted((name for name in arms if arms[name].weight), key=lambda name: name != control)
     return [arms[name].weight for name in names] if len(names) > 1 else [1, 1]

@@ -93,6 +93,7 @@ def starter_config(control: ServedModel, rival: ServedModel) -> str:
     models = list(dict.fromkeys([EXPERIMENT, control.model, rival.model]))
     lines += ["", f"[experiments.{EXPERIMENT}]"]
     lines += [_line("models", models, "what clients ask for"), _line("control", arm_a)]
+    lines.append(_line("score", 2, "how each reply was received, and how each task ended"))
     for name, (upstream_name, model) in arms.items():
         lines += ["", f"[experiments.{EXPERIMENT}.arms.{name}]"]
         lines += [_line("upstream", upstream_name), _line("model", model)]

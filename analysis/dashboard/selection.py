@@ -17,6 +17,7 @@ _SILENCE = HumanSignals()
 _TRAITS: dict[str, Callable[[SessionOutcome, HumanSignals], object]] = {
     "no_commands": lambda s, _: s.turns and not s.commands,
     "ended_on_failure": lambda s, _: s.ended_on_failure,
+    "moved": lambda s, _: s.moved,
     "recovered": lambda s, _: s.recovered_runs,
     "left_silently": lambda _, human: human.left_silently,
     "corrected": lambda _, human: human.corrections,
@@ -99,6 +100,8 @@ def _values(study: Study, query: Mapping[str, str]) -> tuple[str, dict[str, tupl
         return name, {key: (value, f"{value:g}") for key, value in posted.items()}
     metric = next(m for m in study.metrics if m.key == query.get("metric", "composite"))
     outcome = study.outcomes[metric.key]
+    if outcome.rates:
+        outcome = study.scores.own_scores()
     return metric.label, {
         session.session_id: (
             value / count,
@@ -131,6 +134,7 @@ def _events(session: SessionOutcome) -> list[str]:
         wording.counted(session.invalid_tool_calls, "invalid call"): session.invalid_tool_calls,
         wording.counted(session.failed_requests, "failed request"): session.failed_requests,
         "ended on a failure": session.ended_on_failure,
+        "left for another model": session.moved,
         "crossed over": session.crossed_over,
     }
     return [name for name, count in happened.items() if count]

@@ -11,14 +11,14 @@ from msgspec import Struct
 
 from analysis.history.importing.storing import IMPORTED, UNDATED
 from analysis.inference import MIN_SESSIONS
-from analysis.metrics.composite import measure, usable_weights
-from analysis.metrics.definitions import composite_weights
+from analysis.metrics.composite import Scores
 from analysis.metrics.table import Table
 from analysis.report.describe import count_activities
 from analysis.report.study import describe_metrics
 from analysis.signals import load_unenrolled
 from analysis.trial import SessionOutcome
 from proxy.config import Config, Experiment
+from proxy.config.decision import DecisionRules
 from proxy.store.log import Log
 
 _DAY = 86400
@@ -47,13 +47,12 @@ def read_profile(config: Config, experiment: Experiment | None = None) -> Profil
         sessions, notes = load_unenrolled(log, config, IMPORTED)
     if not sessions:
         return None
-    table = Table(sessions)
-    given = composite_weights(experiment.composite if experiment else {})
-    weights = usable_weights(given, people=bool(table.people.read.any()))
-    outcomes = measure(table, np.zeros(len(sessions), dtype=np.intp), weights)
-    composite = outcomes["composite"]
+    rules = experiment or DecisionRules()
+    table = Table(sessions, rules)
+    scores = Scores(table)
+    outcomes, composite = scores.outcomes, scores.outcomes["composite"]
     rates = {}
-    for metric in describe_metrics(weights):
+    for metric in describe_metrics(rules, scores.weights):
         good, count = outcomes[metric.key].values.sum(), outcomes[metric.key].counts.sum()
         rates[metric.key] = Rate(round(float(100 * good / count), 1) if count else None, int(count))
     enough = len(sessions) > MIN_SESSIONS

@@ -2,7 +2,7 @@
 
     design = Design(drawn, probabilities)
     effect = Comparison(design, Outcome(values), control=0).between(1, 0)
-    low, high = effect.sequential(alpha=0.05, planned=2000)
+    low, high = effect.sequential(0.05, Looks(planned=2000))
 
 Arms are numbered from 0, and figures are on the outcome's own scale.
 """
@@ -10,7 +10,7 @@ Arms are numbered from 0, and figures are on the outcome's own scale.
 from analysis.inference.comparison import Comparison
 from analysis.inference.design import Bools, Design, Floats, Ints, Outcome
 from analysis.inference.effects import MIN_SESSIONS, Effect, arm_mean, contrast
-from analysis.inference.intervals import ALPHA
+from analysis.inference.intervals import ALPHA, Looks
 
 __all__ = [
     "ALPHA",
@@ -21,6 +21,7 @@ __all__ = [
     "Effect",
     "Floats",
     "Ints",
+    "Looks",
     "Outcome",
     "arm_mean",
     "contrast",

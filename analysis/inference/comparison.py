@@ -69,6 +69,7 @@ class Comparison:
             influence=np.mean([effect.influence for effect in effects], axis=0),
             flat=any(effect.flat for effect in effects),
             varies=any(effect.varies for effect in effects),
+            presence=min(effect.presence for effect in effects),
         )
 
     def ranks(self, among: Iterable[int] | None = None) -> dict[int, RankRange]:

@@ -62,6 +62,18 @@ class Correction(NamedTuple):
     variances: Floats
 
 
+class RateTerm(NamedTuple):
+    """A rate that is part of an outcome's values."""
+
+    weight: float
+    good: Floats
+    total: Floats
+    linear: Floats  # as it stands in those values: linearised about the rate of all arms
+
+    def take(self, rows: Rows) -> "RateTerm":
+        return RateTerm(self.weight, self.good[rows], self.total[rows], self.linear[rows])
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     values: Floats
@@ -69,6 +81,7 @@ class Outcome:
     predicted: Floats | None = None  # of `centred`, from entry data and other sessions
     bounded: bool = True  # between 0 and 1
     correction: Correction | None = None
+    rates: tuple[RateTerm, ...] = ()
 
     @classmethod
     def where_known(cls, values: Floats, *, bounded: bool) -> Self:
@@ -93,4 +106,5 @@ class Outcome:
             values=self.values[rows],
             denominators=None if self.denominators is None else self.denominators[rows],
             predicted=None if self.predicted is None else self.predicted[rows],
+            rates=tuple(rate.take(rows) for rate in self.rates),
         )

@@ -15,8 +15,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from analysis.inference.design import Design, Floats, Outcome
-from analysis.inference.intervals import ALPHA, fixed_width, sequential_width, two_sided_p
+from analysis.inference.design import Design, Floats, Ints, Outcome
+from analysis.inference.intervals import ALPHA, Looks, fixed_width, two_sided_p
 
 MIN_SESSIONS = 30
 UNSEEN_EVENTS = fixed_width() ** 2  # makes the interval about 0 of n as wide as Wilson's
@@ -36,6 +36,8 @@ class Effect:
     other: int  # of the arm that it is compared with
     flat: bool = False  # in some arm, every session had the same outcome
     varies: bool = True  # in some arm, they did not
+    joined: float = 0  # the share of all sessions that came before the arms could be drawn
+    presence: float = 1  # the share in which they could
 
     @property
     def error(self) -> float:
@@ -58,11 +60,11 @@ class Effect:
         """The interval for a single look, or None if the data cannot support one."""
         return None if self.too_few or self.no_variation else self._around(fixed_width(alpha))
 
-    def sequential(self, alpha: float, planned: int) -> Interval | None:
+    def sequential(self, alpha: float, looks: Looks) -> Interval | None:
         """The interval that holds at every look, or None if the data cannot support one."""
         if self.too_few or self.no_variation:
             return None
-        return self._around(sequential_width(self.sessions, planned, alpha))
+        return self._around(looks.width(alpha, self.sessions, self.joined, self.presence))
 
     def _around(self, errors: float) -> Interval:
         half = errors * self.error
@@ -77,6 +79,8 @@ class Effect:
             base.own,
             self.flat or base.flat,
             self.varies or base.varies,
+            max(self.joined, base.joined),
+            min(self.presence, base.presence),
         )
 
 
@@ -85,7 +89,7 @@ def arm_mean(
 ) -> Effect | None:
     """The arm's mean or rate, had it served every session in which both arms could be drawn."""
     eligible, own, weights = design.sample(arm, arm if beside is None else beside)
-    values = outcome.values[own]
+    values, unseen_variance = _own_values(outcome, own, weights)
     counts = np.ones(len(own)) if outcome.denominators is None else outcome.denominators[own]
     observed = int(np.count_nonzero(counts))
     if not observed:
@@ -106,16 +110,47 @@ def arm_mean(
         )
     parts = weights * residuals * (math.sqrt(observed / max(observed - 1, 1)) / mean_count)
     influence[own] += parts
-    unseen_variance = 0.0
     if outcome.bounded:
         event = float(weights @ weights) / mean_count
         floor = _least_variance(raw, event, counts.sum() / observed, observed, flat)
-        unseen_variance = max(0.0, floor - float(parts @ parts))
+        unseen_variance += max(0.0, floor - float(parts @ parts))
     if outcome.correction is not None:
         value += float(outcome.correction.shifts[arm])
         unseen_variance += outcome.correction.variances[arm]
     influence[len(design.drawn) + arm] = math.sqrt(unseen_variance)
-    return Effect(value, influence, sessions, observed, observed, flat, not flat)
+    span = int(eligible.argmax()) / len(eligible), sessions / len(eligible)
+    return Effect(value, influence, sessions, observed, observed, flat, not flat, *span)
+
+
+def _own_values(outcome: Outcome, own: Ints, weights: Floats) -> tuple[Floats, float]:
+    """One arm's values, and the variance that rare events in their rates may hide.
+
+    Each rate is linearised again about the arm's own, so that the mean is exactly its total over
+    its total, and an arm with longer sessions gains nothing. Too few sessions keep the pooled one.
+    """
+    values, unseen_variance = outcome.values[own], 0.0
+    for term in outcome.rates:
+        weight, good, total, pooled = term.take(own)
+        if (observed := int(np.count_nonzero(total))) >= MIN_SESSIONS:
+            mean_count = float(weights @ total)
+            rate = float(weights @ good) / mean_count
+            deviations = (good - rate * total) / mean_count
+            values = values + weight * (rate + deviations - pooled)
+            event, seen = float(weights @ weights) / mean_count, float(weights**2 @ deviations**2)
+            floor = _least_variance(rate, event, total.sum() / observed, observed, not seen)
+            unseen_variance += weight**2 * max(0.0, floor - seen)
+    return values, unseen_variance
+
+
+def linearised_by_arm(design: Design, outcome: Outcome) -> Outcome:
+    """The same outcome as plain values, whose weighted mean in each arm is that arm's."""
+    if not outcome.rates:
+        return outcome
+    values = outcome.values.copy()
+    for arm in design.drawable:
+        _, own, weights = design.sample(arm, arm)
+        values[own] = _own_values(outcome, own, weights)[0]
+    return replace(outcome, values=values, rates=())
 
 
 def _least_variance(mean: float, event: float, size: float, observed: int, flat: bool) -> float:

@@ -7,15 +7,19 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from difflib import get_close_matches
 from typing import TYPE_CHECKING
 
 from proxy.config import Config
+from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 
 if TYPE_CHECKING:
     from analysis.inference import Bools, Floats
     from analysis.metrics.table import Table
+
+POSTED = "feedback:"  # before a posted outcome's name, makes it a metric's key
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,44 @@ class MetricDefinition:
     value: Callable[[Table], Floats | Bools]  # in each session; NaN where it has none
     out_of: Callable[[Table], Floats] | None = None  # makes it a rate, of totals over totals
     counts: str | None = None  # what `out_of` counts
-    weight: float = 0  # in the composite, unless the config gives another
+    weight: float = 0  # unless the config gives another
+    score: int = 1  # the composite in which it has that weight, and from which it is shown
     human: bool = False  # it rests on reading people's messages
+    wait: timedelta = timedelta()  # from a session's start until it is known
+    pending: Callable[[Table], Bools] | None = None  # the sessions that must wait longer still
 
 
 METRICS = [
+    MetricDefinition(
+        "no_pushback",
+        "No pushback",
+        "Reactions to a reply that were not pushback",
+        lambda s: s.people["reactions"] - s.people["pushbacks"],
+        out_of=lambda s: s.people["reactions"],
+        counts="reactions",
+        weight=0.40,
+        score=2,
+        human=True,
+    ),
+    MetricDefinition(
+        "task_success",
+        "Task success",
+        "How tasks ended: 1 accepted, 0.75 checks passed, 0.5 no evidence, 0 badly",
+        lambda s: s.people.task_success,
+        weight=0.40,
+        score=2,
+        human=True,
+    ),
+    MetricDefinition(
+        "tool_success",
+        "Tool success",
+        "Calls that were well formed and did not fail",
+        lambda s: s["good_calls"],
+        out_of=lambda s: s["scored_calls"],
+        counts="calls",
+        weight=0.20,
+        score=2,
+    ),
     MetricDefinition(
         "confirmation",
         "Confirmation",
@@ -123,18 +160,49 @@ METRICS = [
 ]
 
 
-def composite_weights(given: dict[str, float], place: str = "composite") -> dict[str, float]:
-    """The default weights with the config's laid over them, not yet rescaled."""
-    weights = {metric.key: metric.weight for metric in METRICS if metric.weight}
-    for key in sorted(given.keys() - weights.keys()):
-        (nearest,) = get_close_matches(key.lower(), weights, n=1, cutoff=0)
-        raise NetliftError(f"{place}.{key}: unknown key; did you mean {nearest}?")
-    if not any((weights | given).values()):
+def metrics_of(rules: DecisionRules) -> list[MetricDefinition]:
+    """An experiment's metrics, with the posted outcomes that its composite names."""
+    own = [m for m in METRICS if m.score <= rules.score or m.key in rules.composite]
+    return own + [_posted(key, rules) for key in rules.composite if key.startswith(POSTED)]
+
+
+def _posted(key: str, rules: DecisionRules) -> MetricDefinition:
+    name, missing = key.removeprefix(POSTED), rules.composite[key].missing
+    description = f"The value posted as feedback, or {missing:g} if none was"
+    return MetricDefinition(key, f"Posted {name}", description, lambda s: s.posted(name, missing))
+
+
+def wait_for(rules: DecisionRules, key: str) -> timedelta:
+    """From a session's start. The follow-up applies as well."""
+    if key in rules.composite and (wait := rules.composite[key].wait) is not None:
+        return wait
+    return next((metric.wait for metric in METRICS if metric.key == key), timedelta())
+
+
+def composite_weights(rules: DecisionRules, place: str = "composite") -> dict[str, float]:
+    """The score's own weights with the config's laid over them, not yet rescaled."""
+    known = [metric.key for metric in METRICS]
+    for key, entry in rules.composite.items():
+        if key.startswith(POSTED):
+            name = key.removeprefix(POSTED)
+            if not name or name != name.strip():
+                raise NetliftError(f'{place}."{key}": write "{POSTED}NAME", with no spaces')
+        elif key not in known:
+            nearest = "".join(f"{k}, or " for k in get_close_matches(key.lower(), known, n=1))
+            raise NetliftError(
+                f'{place}.{key}: unknown key; did you mean {nearest}"{POSTED}{key}" for a posted '
+                f"outcome? The metrics are {', '.join(known)}"
+            )
+        elif entry.missing:
+            raise NetliftError(f"{place}.{key}.missing is only for posted outcomes")
+    weights = {m.key: m.weight for m in METRICS if m.weight and m.score == rules.score}
+    weights |= {k: e.weight for k, e in rules.composite.items() if e.weight or k in weights}
+    if not any(weights.values()):
         raise NetliftError(f"{place}: every weight is 0; give one signal a positive weight")
-    return weights | given
+    return weights
 
 
 def check_weights(config: Config) -> None:
     """The proxy, which reads the config, knows no metrics."""
     for name, experiment in config.experiments.items():
-        composite_weights(experiment.composite, f"experiments.{name}.composite")
+        composite_weights(experiment, f"experiments.{name}.composite")

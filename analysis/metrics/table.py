@@ -6,9 +6,10 @@ from operator import attrgetter
 
 import numpy as np
 
-from analysis.inference import Design, Floats, Ints
+from analysis.inference import Bools, Design, Floats, Ints
 from analysis.inference.adjustment import FOLDS
-from analysis.trial import HumanSignals, SessionOutcome
+from analysis.trial import ENDING_VALUES, HumanSignals, SessionOutcome, TaskEnding
+from proxy.config.decision import DecisionRules
 
 UNCATEGORISED = "uncategorised"
 PERIODS = 12
@@ -32,21 +33,37 @@ class People(Columns):
 
     def __init__(self, signals: Sequence[HumanSignals | None]) -> None:
         silence = HumanSignals()
-        super().__init__([entry or silence for entry in signals])
+        self._signals = [entry or silence for entry in signals]
+        super().__init__(self._signals)
         self.read = np.array([entry is not None for entry in signals], dtype=float)
 
     @property
     def confirmed(self) -> Floats:
         return self["confirmed_explicitly"] + self["confirmed_implicitly"] / 2
 
+    @property
+    def task_success(self) -> Floats:
+        endings = (entry.endings or ("no_evidence",) for entry in self._signals)
+        return np.array([sum(map(ENDING_VALUES.__getitem__, e)) / len(e) for e in endings])
+
+    def ended(self, *endings: TaskEnding) -> Bools:
+        """Whether the session's last task ended in one of these ways."""
+        lasts = (entry.endings[-1] if entry.endings else None for entry in self._signals)
+        return np.array([last in endings for last in lasts], dtype=bool)
+
 
 class Table(Columns):
-    def __init__(self, sessions: Sequence[SessionOutcome], *, audited: bool = False) -> None:
+    def __init__(
+        self, sessions: Sequence[SessionOutcome], rules: DecisionRules, *, audited: bool = False
+    ) -> None:
         """`audited` puts an auditor's labels, where there are any, in the classifier's place."""
         super().__init__(sessions)
-        self.sessions = sessions
+        self.sessions, self.rules = sessions, rules
         self.people = People([(audited and s.audited) or s.human for s in sessions])
         self.categories = np.array([category_of(session) for session in sessions], dtype=object)
+
+    def posted(self, name: str, missing: float) -> Floats:
+        return np.array([s.feedback.get(name, missing) for s in self.sessions], dtype=float)
 
     def design(
         self, names: Sequence[str], drawn: Iterable[str], shares: Mapping[int, Mapping[str, float]]

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from analysis.inference import ALPHA
+from analysis.inference import ALPHA, Effect, Looks
 from analysis.monitor.findings import Alert, Breach, Findings, MonitorHistory
 from analysis.report import build_report
 from analysis.report.study import Study
@@ -13,13 +13,14 @@ def check_quality(study: Study, history: MonitorHistory) -> Findings:
     """The control is never paused for this: choosing its successor is for a person."""
     findings, config = Findings(), study.config
     alpha = ALPHA / max(1, len(study.design.drawable) - 1)
+    open_ended = Looks(config.planned_sessions)  # harm must not wait for a horizon
     for arm in history.live:
         if arm == config.control:
             continue
         resumed_at = history.resumed_at(arm, "worse")
         part = _since(study, resumed_at) if resumed_at else study
         effect = part.composite.between(study.names.index(arm), study.control)
-        interval = effect.sequential(alpha, config.planned_sessions) if effect else None
+        interval = effect.sequential(alpha, open_ended) if effect else None
         if effect is None or interval is None:
             continue
         low, high = max(interval[0] * 100, -100), min(interval[1] * 100, 100)
@@ -32,9 +33,17 @@ def check_quality(study: Study, history: MonitorHistory) -> Findings:
             findings.breaches.append(
                 Breach(Alert("worse", arm, resumed_at, text), _failed_check(study))
             )
-        elif low > config.margin and not history.times("ahead", arm):
+        elif _may_have_won(study, effect, alpha) and not history.times("ahead", arm):
             findings.alerts += _win(study, arm)
     return findings
+
+
+def _may_have_won(study: Study, effect: Effect, alpha: float) -> bool:
+    """Saves building a report. Past a horizon, `effect` is no longer the verdict's."""
+    interval = effect.sequential(alpha, study.looks)
+    if study.config.max_sessions and study.ended:
+        return True
+    return interval is not None and interval[0] * 100 > study.config.margin
 
 
 def _since(study: Study, moment: float) -> Study:

@@ -14,6 +14,7 @@ from analysis.monitor.findings import Findings, MonitorHistory
 from analysis.monitor.guardrails import decide, pause_alerts
 from analysis.monitor.quality import check_quality
 from analysis.monitor.spending import Ledger, check_spending
+from analysis.report.fixed_plan import as_planned
 from analysis.report.study import Scope, Study
 from analysis.signals import load_trial
 from analysis.text import printable
@@ -53,8 +54,9 @@ class Rounds:
         if self.log.latest_epoch(name) is None:
             return None
         # Taken before the log is read, so that no session counts as finished with turns unread.
-        scope = Scope(datetime.now(UTC))
-        study = Study(load_trial(config, name), config.experiments[name], scope)
+        scope = Scope(datetime.now(UTC), past_horizon=True)
+        trial = load_trial(config, name)
+        study = Study(trial, as_planned(trial, config.experiments[name])[0], scope)
         for code, note in study.trial.notes.items():
             if (name, code) not in self._noted:
                 self._noted.add((name, code))

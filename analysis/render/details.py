@@ -108,6 +108,7 @@ def _by_arm(
 
 def sample(report: Report) -> Grid:
     share = wording.share
+    moved = ("Left for another model", lambda a: share(a.behaviour.moved), "moved")
     return _by_arm(
         report,
         "Sessions, and signs of an arm doing less",
@@ -122,6 +123,7 @@ def sample(report: Report) -> Grid:
                 lambda a: share(a.behaviour.ended_on_failure),
                 "ended_on_failure",
             ),
+            *[moved] * any(arm.behaviour.moved for arm in report.arms),
         ],
     )
 

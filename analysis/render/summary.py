@@ -39,9 +39,11 @@ def cautions(report: Report) -> list[Notice]:
 def next_step(report: Report, to_count_open: str = "add --include-open") -> str:
     """For a report with no sessions."""
     if report.population.open_sessions:
-        span = in_words(timedelta(hours=report.method.follow_up_hours))
+        method = report.method
+        span = in_words(timedelta(hours=method.wait_hours))
+        what = "wait for outcomes" if method.wait_hours > method.follow_up_hours else "follow-up"
         return (
-            f"A session counts once its follow-up of {span} has passed. "
+            f"A session counts once its {what} of {span} has passed. "
             f"To see the open ones as they stand, {to_count_open}."
         )
     if report.since or report.until or report.category is not None:
@@ -82,6 +84,10 @@ def scope(report: Report) -> str:
     if waiting := report.population.open_sessions:
         counted = "of them still open" if report.include_open else "open and not yet counted"
         parts.append(f"{waiting:,} {counted}")
+    if late := report.population.waiting_sessions:
+        parts[-1] += f" ({late:,} waiting for an outcome)"
+    if after := report.population.sessions_after_horizon:
+        parts.append(f"{after:,} after the horizon and not counted")
     return ", ".join(parts)
 
 
@@ -97,10 +103,12 @@ def headline(report: Report) -> str:
         return "Figures only, with no verdict"
     if verdict.status == "too_little_data" or subject is None:
         return "Too little data to tell"
+    if guess := report.decision.best_guess:
+        return f"No clear winner: {'keep' if guess == report.control else 'take'} {guess}"
     if choice := report.decision.choice:
         return f"{'Keep' if choice == report.control else 'Use'} {choice}"
     if verdict.status == "undecided":
-        return "No clear difference" + ("" if verdict.interval == "fixed" else " yet")
+        return "No clear difference" + ("" if verdict.final else " yet")
     return f"{subject.name} is {wording.STATUSES[verdict.status]} than {verdict.against}"
 
 

@@ -8,7 +8,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from analysis.inference import ALPHA, MIN_SESSIONS, Outcome
+from analysis.inference import ALPHA, MIN_SESSIONS, Looks, Outcome
 from analysis.report.estimates import Estimator, difference, metric_estimates
 from analysis.report.model import ArmReport, FactorReport, Generation, Level, Metric, Pair, Point
 from analysis.report.study import Study
@@ -25,14 +25,15 @@ def add_trends(study: Study, estimator: Estimator, arms: Sequence[ArmReport]) ->
     if not len(times):
         return
     # Looks at equal counts of sessions suit a burst of traffic as well as a year of it.
-    looks = min(TIMELINE_POINTS, max(1, len(times) // MIN_SESSIONS))
-    for end in np.unique(np.quantile(times, np.arange(1, looks + 1) / looks, method="higher")):
-        found = estimator.within(times <= end).estimates(outcome)
+    points = min(TIMELINE_POINTS, max(1, len(times) // MIN_SESSIONS))
+    for end in np.unique(np.quantile(times, np.arange(1, points + 1) / points, method="higher")):
+        looks = estimator.looks and estimator.looks.earlier(float(np.mean(times <= end)))
+        found = replace(estimator, looks=looks).within(times <= end).estimates(outcome)
         for arm, estimate in zip(arms, found, strict=True):
             arm.timeline.append(Point(start=_utc(times.min()), end=_utc(end), estimate=estimate))
     mondays = times - (times - FIRST_MONDAY) % WEEK
     for monday in np.unique(mondays.round())[-MOST_WEEKS:]:
-        week = replace(estimator, planned=None).within(mondays.round() == monday)
+        week = replace(estimator, looks=None).within(mondays.round() == monday)
         for arm, estimate in zip(arms, week.estimates(outcome), strict=True):
             arm.weekly.append(Point(start=_utc(monday), end=_utc(monday + WEEK), estimate=estimate))
 
@@ -41,7 +42,7 @@ def _utc(seconds: float) -> datetime:
     return datetime.fromtimestamp(seconds, UTC)
 
 
-def pairs(study: Study, alpha: float, planned: int | None) -> list[Pair]:
+def pairs(study: Study, alpha: float, looks: Looks | None) -> list[Pair]:
     found = []
     for against, arm in combinations(range(len(study.names)), 2):
         effect, through_control = study.composite.pair(arm, against)
@@ -49,7 +50,7 @@ def pairs(study: Study, alpha: float, planned: int | None) -> list[Pair]:
             Pair(
                 arm=study.names[arm],
                 against=study.names[against],
-                effect=difference(effect, alpha, planned),
+                effect=difference(effect, alpha, looks),
                 through_control=through_control,
             )
         )
@@ -74,7 +75,7 @@ def generations(arms: Sequence[ArmReport], all_pairs: Sequence[Pair]) -> list[Ge
     return found
 
 
-def factors(study: Study, planned: int | None) -> list[FactorReport]:
+def factors(study: Study, looks: Looks | None) -> list[FactorReport]:
     """Each factor's levels against its control, averaged over the arms and the other factors."""
     latest = {name: f for epoch in study.trial.epochs for name, f in epoch.factors.items()}
     comparisons = sum(len(factor.definitions) - 1 for factor in latest.values())
@@ -91,7 +92,7 @@ def factors(study: Study, planned: int | None) -> list[FactorReport]:
         if study.adjusts:
             outcomes = {key: study.adjusted(key, found) or found for key, found in outcomes.items()}
         alpha = ALPHA / max(1, comparisons)
-        estimator = Estimator(design, control, control, planned, alpha).within(rows)
+        estimator = Estimator(design, control, control, looks, alpha).within(rows)
         sizes = np.bincount(estimator.design.drawn, minlength=len(levels))
         estimates = metric_estimates(study, estimator, outcomes)
         found = [

@@ -8,6 +8,7 @@ from importlib.metadata import version
 import numpy as np
 
 from analysis.inference.threads import one_thread
+from analysis.metrics.definitions import composite_weights
 from analysis.metrics.table import category_of
 from analysis.report import breakdowns, describe
 from analysis.report.decision import decide, sensitivity
@@ -18,8 +19,19 @@ from analysis.report.estimates import (
     reweighted,
     tidy,
 )
+from analysis.report.fixed_plan import as_planned, changes
 from analysis.report.health import health
-from analysis.report.model import ArmReport, Check, Decision, Method, Notice, Rank, Report, Verdict
+from analysis.report.model import (
+    ArmReport,
+    Check,
+    Decision,
+    FixedPlan,
+    Method,
+    Notice,
+    Rank,
+    Report,
+    Verdict,
+)
 from analysis.report.study import Scope, Study
 from analysis.report.verdict import Evidence
 from analysis.trial import Trial
@@ -58,7 +70,8 @@ def build_report(
         arms[arm].verdict = found
     verdict, decision = evidence.verdict(), decide(evidence)
     _mention_minimum(verdict, decision)
-    pairs = breakdowns.pairs(study, evidence.pair_alpha, estimator.planned)
+    plan = _plan(study, verdict, decision)
+    pairs = breakdowns.pairs(study, evidence.pair_alpha, estimator.looks)
     return Report(
         experiment=trial.experiment,
         sessions=len(study.enrolled.sessions),
@@ -70,15 +83,16 @@ def build_report(
         category=category,
         include_open=include_open,
         verdict=verdict,
-        warnings=_warnings(trial, checks, arms),
+        warnings=_warnings(study, checks, arms, plan),
         arms=arms,
         metrics=study.metrics,
         feedback_metrics=breakdowns.add_feedback(study, estimator, arms),
         decision=decision,
+        plan=plan,
         sensitivity=sensitivity(study),
         pairs=pairs,
         generations=breakdowns.generations(arms, pairs),
-        factors=breakdowns.factors(study, estimator.planned),
+        factors=breakdowns.factors(study, estimator.looks),
         task_profile=describe.task_profile(study),
         task_mix={name: tidy(100 * share) for name, share in mix.items()},
         population=population,
@@ -156,12 +170,52 @@ def _mention_minimum(verdict: Verdict, decision: Decision) -> None:
             verdict.sentence = verdict.sentence.removesuffix(".") + rest
 
 
-def _warnings(trial: Trial, checks: Sequence[Check], arms: Sequence[ArmReport]) -> list[Notice]:
+def _plan(study: Study, verdict: Verdict, decision: Decision) -> FixedPlan | None:
+    planned, recorded_at = as_planned(study.trial, study.config)
+    if recorded_at is None:
+        return None
+    if changed := changes(planned, study.config):
+        scope = study.scope
+        original = build_report(
+            study.trial,
+            planned,
+            since=scope.since,
+            until=scope.until,
+            include_open=scope.include_open,
+            category=scope.category,
+            now=scope.now,
+        )
+        verdict, decision = original.verdict, original.decision
+    return FixedPlan(
+        recorded_at=datetime.fromtimestamp(recorded_at, UTC),
+        score=planned.score,
+        weights=composite_weights(planned),
+        margin=planned.margin,
+        max_sessions=planned.max_sessions,
+        end_date=planned.end_date,
+        changes=changed,
+        verdict=verdict,
+        decision=decision,
+    )
+
+
+def _warnings(
+    study: Study, checks: Sequence[Check], arms: Sequence[ArmReport], plan: FixedPlan | None
+) -> list[Notice]:
     found = [Notice(code=c.code, message=c.message) for c in checks if c.status != "ok"]
     if not any(check.status == "failed" for check in checks):
         withheld = [a.verdict for a in arms if a.verdict and a.verdict.status == "withheld"]
         found[:0] = [Notice(code="doing_less", message=verdict.sentence) for verdict in withheld]
-    return found + [Notice(code=code, message=message) for code, message in trial.notes.items()]
+    if plan and plan.changes:
+        message = (
+            f"The plan was changed after the experiment began: {'; '.join(plan.changes)}. A plan "
+            "chosen after looking can find a winner where there is none. Under the original plan, "
+            f"which the monitor follows: {plan.verdict.sentence}"
+        )
+        failed = sum(check.status == "failed" for check in checks)
+        found.insert(failed, Notice(code="plan_changed", message=message))
+    notes = study.trial.notes | {"first_composite": study.config.advice}
+    return found + [Notice(code=code, message=text) for code, text in notes.items() if text]
 
 
 def _method(study: Study, verdict: Verdict) -> Method:
@@ -185,6 +239,8 @@ def _method(study: Study, verdict: Verdict) -> Method:
         else "The 95% intervals hold for a single look; the verdict rests on wider, anytime-valid "
         "ones, which hold however often they are read and are corrected for the number of arms."
     )
+    if horizon := study.config.max_sessions:
+        sentences.append(f"Sessions after the horizon of {horizon:,} do not count.")
     ratio = study.variance_ratio
     versions = {"netlift": version("netlift"), **study.trial.versions}
     if all(arm.model.startswith(SIMULATED_MODEL) for arm in study.config.arms.values()):
@@ -195,6 +251,9 @@ def _method(study: Study, verdict: Verdict) -> Method:
         variance_ratio=None if ratio is None else round(ratio, 4),
         audit_corrected=study.audit_corrects,
         planned_sessions=study.config.planned_sessions,
+        score=study.config.score,
+        max_sessions=study.config.max_sessions,
         follow_up_hours=hours,
+        wait_hours=study.wait.total_seconds() / 3600,
         versions=versions,
     )

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from analysis.inference import ALPHA, arm_mean
+from analysis.report.estimates import tidy
 from analysis.report.model import Decision, Dropout, Sensitivity, Weighting
 from analysis.report.study import Study
 from analysis.report.verdict import Evidence
@@ -86,6 +87,8 @@ class _Contenders:
             return self._decision(None, "No arm meets the category minimums.")
         leader = self._leader
         if not all(self._close(arm, leader) for arm in self.remaining if arm != leader):
+            if self.evidence.final:
+                return self._best_guess()
             running = ", ".join(self.names[arm] for arm in self.remaining)
             return self._decision(None, f"No choice yet: {running} are still in the running.")
         alone = len(self.remaining) == 1
@@ -93,9 +96,37 @@ class _Contenders:
         choice = self.evidence.anchor if self.evidence.anchor in self.remaining else self._leader
         name = self.names[choice]
         if category := self.unproven.get(choice):
+            if self.evidence.final:
+                sentence = f"No choice: {name} was not shown to meet the minimum in {category}."
+                return self._decision(None, sentence)
             sentence = f"No choice yet: {name} is not yet shown to meet the minimum in {category}."
             return self._decision(None, sentence)
         return self._decision(name, f"Use {name}: {why}.")
+
+    def _best_guess(self) -> Decision:
+        """The highest composite, which has the least expected loss, unless it does less."""
+        evidence, composite = self.evidence, self.study.composite
+        measured = [arm for arm in self.remaining if not composite.effects[arm].too_few]
+        guess = max(
+            measured or self.remaining,
+            key=lambda arm: (
+                arm not in self.unproven,
+                arm == evidence.anchor or not evidence.does_less(arm, evidence.anchor, 0),
+                round(composite.effects[arm].value, 10),
+                arm == evidence.anchor,
+            ),
+        )
+        gaps = [composite.between(arm, guess) for arm in self.remaining if arm != guess]
+        bounds = [evidence.interval(gap, evidence.pair_alpha) for gap in gaps]
+        name, most_lost, cost = self.names[guess], None, "The data cannot say what that may cost"
+        if all(bounds):
+            most_lost = tidy(100 * min(1, max(0, *(bound[1] for bound in bounds if bound))))
+            cost = f"With 95% confidence, that gives up at most {most_lost:.1f} points"
+        sentence = f"Take {name}: the experiment ended undecided, and it is the best guess. {cost}."
+        # With only an end date, release 1 promised a choice on evidence alone.
+        decision = self._decision(name if evidence.kind == "horizon" else None, sentence)
+        decision.best_guess, decision.most_lost = name, most_lost
+        return decision
 
     def _break_tie(self) -> str:
         layers: list[tuple[Layer, str, str, str]] = [

@@ -124,6 +124,7 @@ def _behaviour(study: Study, rows: Bools) -> Behaviour:
         left_silently=_ratio(people["left_silently"][rows].sum(), read, 100),
         failed_request=_ratio(int(np.sum(table["failed_requests"][rows] > 0)), sessions, 100),
         ended_on_failure=_ratio(table["ended_on_failure"][rows].sum(), sessions, 100),
+        moved=_ratio(table["moved"][rows].sum(), sessions, 100),
         mean_turns=_ratio(table["turns"][rows].sum(), sessions),
         mean_follow_ups=_ratio(people["follow_ups"][rows].sum(), read),
     )
@@ -173,12 +174,15 @@ def heaviest_user(study: Study) -> tuple[str, int] | None:
 
 def population(study: Study) -> Population:
     sessions, heaviest, pace = study.table.sessions, heaviest_user(study), study.sessions_per_day
+    horizon = study.config.max_sessions
     choices = np.count_nonzero(study.design.probabilities, axis=0)
     return Population(
         users=len({session.user for session in sessions if session.user}),
         heaviest_user_share=_ratio(heaviest[1], len(sessions), 100) if heaviest else None,
         clients=_tally(session.client or "unknown" for session in sessions),
         open_sessions=study.open,
+        waiting_sessions=study.waiting,
+        sessions_after_horizon=len(study.trial.sessions[horizon:]) if horizon else 0,
         uncompared_sessions=int(np.sum(choices < 2)),
         ambiguous_sessions=sum(session.ambiguous for session in sessions),
         audited_sessions=len(study.audited),

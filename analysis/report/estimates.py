@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import structs
 
-from analysis.inference import ALPHA, MIN_SESSIONS, Comparison, Design, Effect, Outcome
+from analysis.inference import ALPHA, MIN_SESSIONS, Comparison, Design, Effect, Looks, Outcome
 from analysis.inference.design import Rows
-from analysis.inference.effects import mixture
-from analysis.metrics.definitions import METRICS
+from analysis.inference.effects import linearised_by_arm, mixture
 from analysis.report.model import Difference, Estimate, Rank
 from analysis.report.study import Study
 
@@ -22,15 +21,15 @@ def tidy(value: float) -> float:
 
 
 def difference(
-    effect: Effect | None, alpha: float, planned: int | None, *, bounded: bool = True
+    effect: Effect | None, alpha: float, looks: Looks | None, *, bounded: bool = True
 ) -> Difference:
-    """`alpha` is for the sequential interval, which is left out where `planned` is None."""
+    """`alpha` is for the sequential interval, which is left out where `looks` is None."""
     if effect is None:
         return Difference(reason=NOT_COMPARED)
     scale, limit = (100, 100) if bounded else (1, np.inf)
     low, high, sequential_low, sequential_high = (
         None if interval is None else tidy(np.clip(interval[end] * scale, -limit, limit))
-        for interval in (effect.fixed(), effect.sequential(alpha, planned) if planned else None)
+        for interval in (effect.fixed(), effect.sequential(alpha, looks) if looks else None)
         for end in (0, 1)
     )
     return Difference(
@@ -61,7 +60,7 @@ class Estimator:
     design: Design
     control: int
     baseline: int | None  # None is the average
-    planned: int | None
+    looks: Looks | None
     alpha: float  # for each sequential interval
     rows: Rows | None = None  # of the outcomes that it is given
 
@@ -69,8 +68,8 @@ class Estimator:
     def of(cls, study: Study, baseline: int | None) -> "Estimator":
         arms = len(study.design.drawable)
         comparisons = arms if baseline is None and arms > 2 else max(arms - 1, 1)
-        planned = None if study.descriptive else study.config.planned_sessions
-        return cls(study.design, study.control, baseline, planned, ALPHA / comparisons)
+        looks = None if study.descriptive else study.looks
+        return cls(study.design, study.control, baseline, looks, ALPHA / comparisons)
 
     def within(self, rows: Rows) -> "Estimator":
         return replace(self, design=self.design.take(rows), rows=rows)
@@ -92,11 +91,11 @@ class Estimator:
 
     def against_baseline(self, effect: Effect | None, arm: int, bounded: bool) -> Difference:
         if effect and arm == self.baseline:
-            always = 0.0 if self.planned else None
+            always = 0.0 if self.looks else None
             return Difference(
                 difference=0.0, low=0.0, high=0.0, sequential_low=always, sequential_high=always
             )
-        return difference(effect, self.alpha, self.planned, bounded=bounded)
+        return difference(effect, self.alpha, self.looks, bounded=bounded)
 
     def estimates(
         self, outcome: Outcome, *, counted: bool = False, absent: str = "no sessions"
@@ -111,7 +110,7 @@ class Estimator:
         # Plain means would show a gap that is only a trend, once the weights have changed.
         totals, bases = (
             np.bincount(drawn, amounts * self.design.weights, minlength=arms)
-            for amounts in (outcome.values, outcome.counts)
+            for amounts in (linearised_by_arm(self.design, outcome).values, outcome.counts)
         )
         places = comparison.ranks()
         estimates = []
@@ -131,7 +130,9 @@ class Estimator:
 
 def _mean(outcome: Outcome, arm: int, observed: float) -> float:
     if outcome.correction is not None:
-        observed = np.clip(observed + outcome.correction.shifts[arm], 0, 1)
+        observed += outcome.correction.shifts[arm]
+    if outcome.bounded:
+        observed = np.clip(observed, 0, 1)
     return tidy(observed * (100 if outcome.bounded else 1))
 
 
@@ -144,11 +145,13 @@ def metric_estimates(
     study: Study, estimator: Estimator, outcomes: dict[str, Outcome] | None = None
 ) -> list[dict[str, Estimate]]:
     """The metrics for each arm, by the study's leading estimator unless given."""
-    human = {metric.key for metric in METRICS if metric.human}
+    human = {key for key, metric in study.scores.definitions.items() if metric.human}
     by_arm: list[dict[str, Estimate]] = [{} for _ in range(estimator.design.arms)]
     for metric in study.metrics:
         key, counted = metric.key, metric.conditional_on
-        absent = f"no {counted} to count" if counted else "none of its signals was extracted"
+        absent = f"no {counted} to count" if counted else "no session has a value for it"
+        if key == "composite":
+            absent = "none of its signals was extracted"
         if key in human and not (counted and study.people.read.any()):
             absent = "messages were not read for human signals"
         outcome = outcomes[key] if outcomes else study.headline(key)

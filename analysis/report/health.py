@@ -9,6 +9,7 @@ from analysis.inference import MIN_SESSIONS, Bools, Design, Floats, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
 from analysis.report.breakdowns import MOST_FEEDBACK_METRICS
 from analysis.report.model import ArmReport, Check, Population
+from analysis.report.score_checks import score_checks
 from analysis.report.study import MOST_UNREAD, Study
 
 DOMINANT_SHARE = 50  # per cent of sessions
@@ -27,6 +28,7 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
         _sample_size(study, arms),
         _open(study),
         _human_signals(study),
+        *score_checks(study),
         *_audit(study),
         *_feedback(study),
         *_delivery(arms),
@@ -142,6 +144,11 @@ def _sample_size(study: Study, arms: Sequence[ArmReport]) -> Check:
 
 def _open(study: Study) -> Check:
     count = f"Sessions still within their follow-up: {study.open:,}."
+    if study.waiting:
+        count = (
+            f"Sessions within their follow-up: {study.open - study.waiting:,}. Sessions waiting "
+            f"for an outcome that the composite weighs: {study.waiting:,}."
+        )
     if study.scope.include_open:
         problem = f"{count} They are counted as they stand, so the figures may change."
         return _check("open_sessions", "Open sessions", problem if study.open else None, "None.")

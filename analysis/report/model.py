@@ -4,7 +4,7 @@ Figures are in percentage points unless their name gives another unit, and posit
 A figure that the data cannot support is None, never NaN, and a `reason` beside it says why.
 """
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Literal
 
 from msgspec import Struct
@@ -18,6 +18,8 @@ Status = Literal[
     "withheld",  # a health check failed, or the win comes from doing less
     "descriptive",  # a sliding window or one category, which gives no verdict
 ]
+# Open-ended; for the one look on the config's end date; or for any looks up to `max_sessions`.
+IntervalKind = Literal["sequential", "fixed", "horizon"]
 
 
 class Difference(Struct, kw_only=True):
@@ -89,6 +91,7 @@ class Behaviour(Struct, kw_only=True):
     left_silently: float | None = None
     failed_request: float | None = None
     ended_on_failure: float | None = None
+    moved: float | None = None  # the person left for another model
     mean_turns: float | None = None
     mean_follow_ups: float | None = None
 
@@ -187,7 +190,8 @@ class Verdict(Struct, kw_only=True):
     against: str  # the control, unless it was never drawn beside another arm
     winner: str | None = None
     worse: list[str] = []  # arms shown to be worse than `against`
-    interval: Literal["sequential", "fixed"] = "sequential"  # fixed: on the config's end date
+    interval: IntervalKind = "sequential"
+    final: bool = False  # the horizon or the end date is reached
     margin: float
     more_sessions: int | None = None
     more_days: float | None = None
@@ -206,6 +210,22 @@ class Decision(Struct, kw_only=True):
     sentence: str
     remaining: list[str] = []
     dropped: list[Dropout] = []
+    best_guess: str | None = None  # the arm to take, where the experiment ended undecided
+    most_lost: float | None = None  # by taking it, with 95% confidence
+
+
+class FixedPlan(Struct, kw_only=True):
+    """How the experiment was to be judged, as the log recorded it before the first session."""
+
+    recorded_at: datetime
+    score: int
+    weights: dict[str, float]  # relative
+    margin: float
+    max_sessions: int | None = None
+    end_date: date | None = None
+    changes: list[str] = []  # in the config since; the rest of the report follows the config
+    verdict: Verdict  # under this plan
+    decision: Decision
 
 
 class Weighting(Struct, kw_only=True):
@@ -247,7 +267,9 @@ class Population(Struct, kw_only=True):
     users: int = 0  # named ones
     heaviest_user_share: float | None = None
     clients: dict[str, int] = {}
-    open_sessions: int = 0  # still within their follow-up
+    open_sessions: int = 0  # still within their follow-up, or waiting for a weighted outcome
+    waiting_sessions: int = 0  # those of them whose follow-up has passed
+    sessions_after_horizon: int = 0  # served, and not counted
     uncompared_sessions: int = 0  # began while only one arm could be drawn
     ambiguous_sessions: int = 0
     audited_sessions: int = 0
@@ -281,8 +303,11 @@ class Method(Struct, kw_only=True):
     estimator: Literal["raw", "adjusted"]
     variance_ratio: float | None = None  # adjusted over raw, on the composite
     audit_corrected: bool = False
+    score: int = 1
     planned_sessions: int
+    max_sessions: int | None = None
     follow_up_hours: float
+    wait_hours: float = 0  # until a session counts: the follow-up, or a weighted outcome's wait
     versions: dict[str, str] = {}  # netlift and each extractor
 
 
@@ -302,6 +327,7 @@ class Report(Struct, kw_only=True):
     metrics: list[Metric]  # in display order
     feedback_metrics: list[Metric] = []
     decision: Decision
+    plan: FixedPlan | None = None  # None before the first session, or if begun under release 1
     sensitivity: Sensitivity | None = None
     pairs: list[Pair] = []  # each pair once, the later arm against the earlier
     generations: list[Generation] = []

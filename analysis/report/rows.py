@@ -3,16 +3,22 @@
 from datetime import UTC, datetime
 from typing import Any
 
+import numpy as np
+
 from analysis.inference import Floats
+from analysis.inference.effects import linearised_by_arm
 from analysis.metrics.table import category_of
 from analysis.report.study import Study
 
 _AT_ENTRY = ("user", "client", "activity", "difficulty", "entry_chars")
-_AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "cost_usd", "latency_ms")
+_AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "moved", "cost_usd", "latency_ms")
 
 
 def session_columns(study: Study) -> dict[str, list[Any]]:
-    """Outcomes run from 0 to 1, as classified; None is unknown."""
+    """Outcomes are as classified, and None is unknown.
+
+    All run from 0 to 1 but a `composite` with rates in it, where a long session counts for more.
+    """
     sessions = study.enrolled.sessions
     design = study.design_of(study.enrolled)
     columns: dict[str, list[Any]] = {
@@ -40,12 +46,17 @@ def session_columns(study: Study) -> dict[str, list[Any]]:
 def _outcomes(study: Study) -> dict[str, list[float | None]]:
     columns = {}
     for metric in study.metrics:
-        outcome = study.outcomes[metric.key]
+        outcome = linearised_by_arm(study.design, study.outcomes[metric.key])
+        if metric.conditional_on and metric.weight:
+            rates = outcome.values / np.where(outcome.counts, outcome.counts, 1)
+            columns[metric.key] = _known(rates, outcome.counts)
         if metric.conditional_on:
             columns[f"{metric.key}:numerator"] = _known(outcome.values)
             columns[f"{metric.key}:denominator"] = _known(outcome.counts)
         else:
             columns[metric.key] = _known(outcome.values, outcome.counts)
+    own = study.scores.own_scores()
+    columns["score"] = _known(own.values, own.counts)
     if "composite" in study.predictions:
         columns["composite:adjustment"] = _known(study.predictions["composite"])
     return columns

@@ -5,18 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 
-from analysis.inference import MIN_SESSIONS, Comparison, Design, Floats, Outcome
+from analysis.inference import MIN_SESSIONS, Bools, Comparison, Design, Floats, Looks, Outcome
 from analysis.inference.adjustment import predict
 from analysis.inference.audit import correction
-from analysis.metrics.composite import measure, usable_weights
-from analysis.metrics.definitions import METRICS, composite_weights
+from analysis.metrics.composite import Scores, waiting
+from analysis.metrics.definitions import composite_weights, metrics_of, wait_for
 from analysis.metrics.table import Table, category_of
 from analysis.report.model import Metric
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Experiment
+from proxy.config.decision import DecisionRules
 
 MOST_UNREAD = 0.02  # of an arm's sessions, for human signals to stay in the composite
 ADJUST_FROM = 200  # sessions
@@ -33,6 +35,7 @@ class Scope:
     until: datetime | None = None
     category: str | None = None
     include_open: bool = False
+    past_horizon: bool = False  # for guardrails, which go on watching
 
 
 def closing_time(config: Experiment) -> datetime | None:
@@ -48,19 +51,24 @@ class Study:
         self.trial, self.config, self.scope = trial, config, scope
         self.names = _arm_names(trial, config)
         self.control = self.names.index(config.control)
-        began = self._began()
+        began = Table(self._began(), config)
+        self.wait, unfinished = self._waits(began)
+        self._unfinished = unfinished
+        self.open = int(unfinished.sum())
         cutoff = (scope.now - config.follow_up).timestamp()
-        self.open = sum(session.started_at > cutoff for session in began)
-        self.enrolled = Table([s for s in began if scope.include_open or s.started_at <= cutoff])
+        self.waiting = int(np.sum(unfinished & (began["started_at"] <= cutoff)))
+        self.enrolled = began
+        if self.open and not scope.include_open:
+            self.enrolled = Table(list(compress(began.sessions, ~unfinished)), config)
         # With no turn on record nothing is known of a session, and "no failure" would be false.
         recorded = [session for session in self.enrolled.sessions if session.turns]
         whole = len(recorded) == len(self.enrolled.sessions)
-        self.table = self.enrolled if whole else Table(recorded)
+        self.table = self.enrolled if whole else Table(recorded, config)
         self.design = self.design_of(self.table)
         self.people = self.table.people
-        self.weights = usable_weights(composite_weights(config.composite), people=self.reads_people)
-        self.uncorrected = measure(self.table, self.design.drawn, self.weights)
-        self.metrics = describe_metrics(self.weights)
+        self.scores = self._scores(self.table)
+        self.weights, self.uncorrected = self.scores.weights, self.scores.outcomes
+        self.metrics = describe_metrics(config, self.weights)
         self.outcomes = self.corrected(self.design)
 
     def _began(self) -> list[SessionOutcome]:
@@ -68,11 +76,44 @@ class Study:
         start = scope.since.timestamp() if scope.since else -np.inf
         ends = [end.timestamp() for end in (scope.until, closing_time(self.config)) if end]
         end = min(ends, default=np.inf)
+        horizon = None if scope.past_horizon else self.config.max_sessions
         return [
             session
-            for session in self.trial.sessions
+            for session in self.trial.sessions[:horizon]
             if start <= session.started_at < end and scope.category in (None, category_of(session))
         ]
+
+    def _waits(self, began: Table) -> tuple[timedelta, Bools]:
+        """The longest wait, and the sessions still in their follow-up or in any signal's wait."""
+        config, now = self.config, self.scope.now.timestamp()
+        weights = composite_weights(config)
+        weighted = [metric for metric in metrics_of(config) if weights.get(metric.key)]
+        unfinished = began["started_at"] > now - config.follow_up.total_seconds()
+        for metric in weighted:
+            unfinished |= waiting(metric, began, now)
+        return max(config.follow_up, *(wait_for(config, m.key) for m in weighted)), unfinished
+
+    def _scores(self, table: Table) -> Scores:
+        now = None if self.scope.include_open else self.scope.now.timestamp()
+        return Scores(table, self.design.drawn, people=self.reads_people, now=now)
+
+    @cached_property
+    def ended(self) -> bool:
+        """Whether the horizon or the end date is reached, and every session before it counts."""
+        closes, scope, horizon = closing_time(self.config), self.scope, self.config.max_sessions
+        if horizon and len(self._unfinished) >= horizon and not self._unfinished[:horizon].any():
+            return True
+        if closes is None or self.open:
+            return False
+        return scope.now >= closes + self.config.follow_up and (scope.until or closes) >= closes
+
+    @cached_property
+    def looks(self) -> Looks:
+        horizon, counted = self.config.max_sessions, len(self.enrolled.sessions)
+        if horizon is None:
+            return Looks(self.config.planned_sessions)
+        progress = 1 if self.ended else min(counted, horizon - 1) / horizon
+        return Looks(self.config.planned_sessions, progress)
 
     def design_of(self, table: Table) -> Design:
         shares = {epoch.number: epoch.arms.probabilities for epoch in self.trial.epochs}
@@ -106,10 +147,8 @@ class Study:
         if not self.audit_corrects:
             return self.uncorrected
         rows = np.array(self.audited)
-        labelled = measure(
-            Table(self.table.sessions, audited=True), self.design.drawn, self.weights
-        )
-        keys = [metric.key for metric in METRICS if metric.human]
+        labelled = self._scores(Table(self.table.sessions, self.config, audited=True)).outcomes
+        keys = [key for key, metric in self.scores.definitions.items() if metric.human]
         human = {key: self.weights[key] for key in keys if key in self.weights}
         reaches = dict.fromkeys([*keys, *(f"part:{key}" for key in human)], 1.0)
         if any(human.values()):
@@ -191,9 +230,9 @@ class Study:
         return bool(epochs and epochs[-1].arms.probabilities.get(self.names[arm]))
 
 
-def describe_metrics(weights: dict[str, float]) -> list[Metric]:
+def describe_metrics(rules: DecisionRules, weights: dict[str, float]) -> list[Metric]:
     """In display order, as the report lists them."""
-    about = "The weighted signals; 0 if the last request failed"
+    about = "The weighted signals" + "; 0 if the last request failed" * (rules.score == 1)
     return [Metric(key="composite", label="Composite", description=about, weight=0.0)] + [
         Metric(
             key=metric.key,
@@ -202,7 +241,7 @@ def describe_metrics(weights: dict[str, float]) -> list[Metric]:
             conditional_on=metric.counts,
             weight=round(weights.get(metric.key, 0.0), 10),
         )
-        for metric in METRICS
+        for metric in metrics_of(rules)
     ]
 
 

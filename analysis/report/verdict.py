@@ -1,17 +1,15 @@
 """Each arm against the control, and the one sentence that sums them up."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 
-import numpy as np
-
-from analysis.inference import ALPHA, MIN_SESSIONS, Effect, Outcome, arm_mean, contrast
+from analysis.inference import ALPHA, MIN_SESSIONS, Effect, Outcome, contrast
 from analysis.inference.effects import Interval
 from analysis.inference.intervals import sessions_needed
+from analysis.report import doing_less
 from analysis.report.estimates import difference
-from analysis.report.model import ArmVerdict, Check, Status, Verdict
-from analysis.report.study import Study, closing_time
+from analysis.report.model import ArmVerdict, Check, IntervalKind, Status, Verdict
+from analysis.report.study import Study
 
 LEAST_PRICED = 0.9  # of an arm's sessions, for its cost to count as known
 _PRECEDENCE: tuple[Status, ...] = ("better", "withheld", "worse", "no_worse", "undecided")
@@ -26,19 +24,19 @@ class Evidence:
         self.margin = study.config.margin / 100
         self.failed = [check for check in health if check.status == "failed"]
         self.alpha = ALPHA / max(1, len(study.design.drawable) - 1)
-        closes, scope = closing_time(study.config), study.scope
-        self.final = closes is not None and (
-            scope.now >= closes + study.config.follow_up and (scope.until or closes) >= closes
-        )
+        self.final, config = study.ended, study.config
+        self.kind: IntervalKind = "horizon" if config.max_sessions else "sequential"
+        if self.final and not config.max_sessions:
+            self.kind = "fixed"
         # A team that takes the narrow interval on one date may not also stop early on a win.
-        self.waiting = closes is not None and not self.final
+        self.waiting = config.end_date is not None and self.kind == "sequential"
 
     def interval(self, effect: Effect | None, alpha: float) -> Interval | None:
         if effect is None:
             return None
-        if self.final:
+        if self.kind == "fixed":
             return effect.fixed(alpha)
-        return effect.sequential(alpha, self.study.config.planned_sessions)
+        return effect.sequential(alpha, self.study.looks)
 
     @cached_property
     def arms(self) -> dict[int, ArmVerdict]:
@@ -48,16 +46,20 @@ class Evidence:
         study = self.study
         effect = study.composite.between(arm, self.anchor)
         status, sentence = self._finding(arm, effect)
-        planned = None if study.descriptive else study.config.planned_sessions
+        looks = None if study.descriptive else study.looks
         verdict = ArmVerdict(
-            status=status, sentence=sentence, effect=difference(effect, self.alpha, planned)
+            status=status, sentence=sentence, effect=difference(effect, self.alpha, looks)
         )
         if status in ("better", "no_worse") and self.lower("cost_usd", arm, self.anchor):
             verdict.cheaper = True
             verdict.sentence += ", and it is cheaper"
         if status == "undecided" and effect and (more := self._more_sessions(arm, effect)):
             verdict.more_sessions = more
-            verdict.sentence += f"; about {more:,} more sessions should settle it"
+            verdict.sentence += (
+                f"; the experiment ends when {more:,} more sessions count"
+                if self.kind == "horizon"
+                else f"; about {more:,} more sessions should settle it"
+            )
         verdict.sentence += "."
         return verdict
 
@@ -77,7 +79,7 @@ class Evidence:
             return "undecided", f"Every session of {name} and {control} had the same outcome so far"
         low, high = interval
         size = f"{abs(effect.value) * 100:.1f} points"
-        kind = "95%" if self.final else "anytime-valid 95%"
+        kind = "95%" if self.kind == "fixed" else "anytime-valid 95%"
         span = f"{kind} interval {max(low, -1) * 100:+.1f} to {min(high, 1) * 100:+.1f}"
         figures = f"({effect.value * 100:+.1f} points, {span})"
         if high < 0:
@@ -109,18 +111,12 @@ class Evidence:
     def _open_hint(self) -> str:
         if self.study.scope.include_open or not self.study.open:
             return ""
-        return f" (with {self.study.open:,} more still in follow-up)"
+        state = "waiting" if self.study.waiting else "in follow-up"
+        return f" (with {self.study.open:,} more still {state})"
 
     @cached_property
-    def _habits(self) -> dict[str, Outcome]:
-        table, people = self.study.table, self.study.people
-        flags = {
-            "ran no command": table["commands"] == 0,
-            # Or an arm whose requests fail would seem to keep people talking.
-            "ended in silence": people["left_silently"] + table["ended_on_failure"] > 0,
-            "had a failed request": table["failed_requests"] > 0,
-        }
-        return {habit: Outcome(flag.astype(float)) for habit, flag in flags.items()}
+    def _habits(self) -> list[doing_less.Habit]:
+        return doing_less.habits(self.study)
 
     def does_less(self, arm: int, against: int, bar: float) -> str | None:
         """Why the arm no longer clears `bar` once its excess of empty sessions scores 0.
@@ -128,26 +124,11 @@ class Evidence:
         An excess that chance could explain must erase the estimate itself. One beyond chance
         need only bring the interval down to the bar.
         """
-        design, outcome = self.study.design, self.study.composite.outcome
-        kept = np.ones(len(design.drawn))
-        found, beyond_chance = [], False
-        for habit, flag in self._habits.items():
-            own, excess = arm_mean(design, flag, arm, against), contrast(design, flag, arm, against)
-            if own and excess and excess.value > 0:
-                kept *= 1 - flag.values * (design.drawn == arm) * excess.value / own.value
-                found.append((excess.value, habit))
-                beyond_chance |= excess.p_value < ALPHA / len(self._habits)
-        penalised = contrast(design, replace(outcome, values=outcome.values * kept), arm, against)
-        interval = self.interval(penalised, self.alpha)
-        if not found or not penalised or not interval:
+        found = doing_less.penalised(self.study, self._habits, arm, against)
+        if found is None or (interval := self.interval(found.effect, self.alpha)) is None:
             return None
-        if (interval[0] if beyond_chance else penalised.value) > bar:
-            return None
-        share, habit = max(found)
-        return (
-            f"the share of its sessions that {habit} is {share * 100:.0f} points higher, "
-            "and the lead vanishes when that excess counts as failures"
-        )
+        stands = interval[0] if found.beyond_chance else found.effect.value
+        return None if stands > bar else found.reason
 
     def lower(self, column: str, arm: int, against: int) -> bool:
         """Whether the arm's cost or latency is credibly below the other's."""
@@ -166,15 +147,15 @@ class Evidence:
     def _more_sessions(self, arm: int, effect: Effect) -> int | None:
         """Until the interval clears 0 or the margin, if the estimate stays where it is."""
         study = self.study
-        if (
-            effect.no_variation
-            or study.config.end_date
-            or not study.live(arm) & study.live(self.anchor)
-        ):
+        if self.final or not study.live(arm) & study.live(self.anchor):
+            return None
+        if horizon := study.config.max_sessions:
+            return horizon - len(study.enrolled.sessions) or None
+        if effect.no_variation or study.config.end_date:
             return None
         gaps = abs(effect.value), effect.value + self.margin
-        spread, planned = effect.error * effect.sessions**0.5, study.config.planned_sessions
-        needed = sessions_needed(max(gaps), spread, planned=planned, alpha=self.alpha)
+        spread = effect.error * effect.sessions**0.5
+        needed = sessions_needed(max(gaps), spread, looks=study.looks, alpha=self.alpha)
         if needed is None or needed <= effect.sessions:
             return None
         return int(float(f"{needed - effect.sessions:.2g}"))
@@ -188,7 +169,8 @@ class Evidence:
             else "Too little data: the experiment has one arm, and nothing to compare it with.",
             against=self.names[self.anchor],
             worse=[self.names[arm] for arm, v in self.arms.items() if v.status == "worse"],
-            interval="fixed" if self.final else "sequential",
+            interval=self.kind,
+            final=self.final,
             margin=self.study.config.margin,
         )
         if lead is None:

@@ -83,7 +83,7 @@ def daily_looks(rng):
         large = seen >= HEADLINE_ADJUSTED_FROM
         outcome = study.headline("composite") if large else study.outcomes["composite"]
         effect = contrast(study.design.take(rows), outcome.take(rows), 1, 0)
-        low, high = effect.sequential(ALPHA, study.config.planned_sessions) or (0, 0)
+        low, high = effect.sequential(ALPHA, study.looks) or (0, 0)
         declared["netlift"] |= not low <= 0 <= high
         y, x, drawn = values[rows], world.earlier_mean[rows], world.drawn[rows]
         declared["plain"] = declared["plain"] or plain(y, drawn, 0).declared
@@ -231,7 +231,7 @@ def two_factors(rng, inert):
     study = world.study(binary_config(2), human=human, levels=[levels[x] for x in on.tolist()])
     if not inert:
         return _three_ways(world, study, values, 0.05)
-    found = breakdowns.factors(study, 2000)[0].levels[1].metrics["composite"]
+    found = breakdowns.factors(study, study.looks)[0].levels[1].metrics["composite"]
     alarm = not found.sequential_low <= 0 <= found.sequential_high
     return {
         "netlift": scored(

@@ -8,6 +8,7 @@ import numpy as np
 from analysis.metrics.definitions import composite_weights
 from analysis.report.study import Scope, Study
 from analysis.trial import HumanSignals, SessionOutcome, Trial
+from proxy.config.decision import DecisionRules
 from tests.support.trials import ACTIVITY, DAY, NOW, USERS, epoch, experiment
 
 CATEGORIES = np.array(["coding", "work", "chat"])
@@ -15,7 +16,7 @@ CATEGORY_SHARES = [0.5, 0.3, 0.2]
 USER_SHARES = np.array(ACTIVITY) / sum(ACTIVITY)
 START = NOW.timestamp() - 100 * DAY
 PRAISED = [HumanSignals(praise=False), HumanSignals(praise=True)]
-PRAISE_ONLY = dict.fromkeys(composite_weights({}), 0) | {"praise": 1}
+PRAISE_ONLY = dict.fromkeys(composite_weights(DecisionRules()), 0) | {"praise": 1}
 
 
 @dataclass

@@ -25,6 +25,9 @@ async def check(config: Config, client: str | None) -> list[tuple[str, Finding]]
     findings = [("storage", check_database(config))]
     if not config.experiments:
         findings.append(("experiments", Finding("warning", "none is defined")))
+    for name, experiment in config.experiments.items():
+        if experiment.advice:
+            findings.append((f"experiments.{name}", Finding("warning", experiment.advice)))
     arms = {
         f"{name}/{arm_name}": (experiment, arm)
         for name, experiment in config.experiments.items()

@@ -12,6 +12,7 @@ from analysis.report.study import describe_metrics
 from analysis.text import printable
 from netlift.options import config_option, table_or_json_option
 from proxy.config import load_config
+from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 from proxy.masking import config_masker
 from proxy.store.log import Log
@@ -86,8 +87,8 @@ def _describe(profile: Profile) -> str:
     if profile.activities:
         lines += ["\nActivities in coding work", *_shares(profile.activities)]
     lines.append("\nSignals (higher is better)")
-    for metric in describe_metrics({}):
-        if (rate := profile.rates[metric.key]).percent is not None:
+    for metric in describe_metrics(DecisionRules(score=2), {}):
+        if (rate := profile.rates.get(metric.key)) and rate.percent is not None:
             among = metric.conditional_on or "sessions"
             lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {among}")
     if profile.sd:

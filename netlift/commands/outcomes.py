@@ -1,15 +1,18 @@
 import io
+import math
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
+from analysis.history.outcomes import imported_columns
 from analysis.report.rows import session_columns
 from analysis.report.study import Scope, Study
 from analysis.text import csv_table
 from analysis.window import read_window
 from netlift.api import read_trial
+from netlift.experiments import choose_experiment
 from netlift.options import (
     config_option,
     experiment_option,
@@ -19,6 +22,7 @@ from netlift.options import (
     until_option,
 )
 from netlift.output import choose_format, open_output
+from proxy.config import load_config
 
 _FORMATS = ("csv", "parquet")
 
@@ -29,6 +33,7 @@ _FORMATS = ("csv", "parquet")
 @since_option
 @until_option
 @include_open_option
+@click.option("--imported", is_flag=True, help="Imported history, in place of the experiment.")
 @click.option(
     "--format",
     "format_name",
@@ -42,6 +47,7 @@ def command(
     since: str | None,
     until: str | None,
     include_open: bool,
+    imported: bool,
     format_name: str | None,
     output: Path | None,
 ) -> None:
@@ -49,12 +55,22 @@ def command(
     parquet = choose_format(format_name, output, _FORMATS) == "parquet"
     now = datetime.now(UTC)
     scope = Scope(now, *read_window(since, until, now), include_open=include_open)
-    study = Study(*read_trial(config_path, experiment), scope)
-    columns = session_columns(study)
+    if imported:
+        config = load_config(config_path)
+        named = experiment or config.experiments
+        name = choose_experiment(config, config_path, experiment) if named else None
+        columns, notes = imported_columns(config, name, scope)
+    else:
+        study = Study(*read_trial(config_path, experiment), scope)
+        columns, notes = session_columns(study), []
+        if study.open and not include_open:
+            notes.append(f"{study.open:,} open sessions are left out; see --include-open.")
+        if len(study.trial.sessions) - (study.config.max_sessions or math.inf) > 0:
+            notes.append("Sessions after max_sessions are left out, as in the report.")
     with open_output(output) as file:
         file.write(_parquet(columns) if parquet else _csv(columns))
-    if study.open and not include_open:
-        click.echo(f"{study.open:,} open sessions are left out; see --include-open.", err=True)
+    for note in notes:
+        click.echo(note, err=True)
 
 
 def _csv(columns: dict[str, list[Any]]) -> bytes:

@@ -6,12 +6,17 @@ import click
 import msgspec
 
 from analysis.history.profile import read_profile
+from analysis.inference import MIN_SESSIONS
+from analysis.inference.intervals import fixed_width
 from analysis.plan import Need, Plan, configured_weights, observed_sd, plan
 from analysis.report.study import Scope, Study
 from netlift.api import read_trial
+from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option, table_or_json_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
+
+_AMPLE_HISTORY = 100  # sessions
 
 
 def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> float | None:
@@ -49,7 +54,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> flo
 @click.option(
     "--arms",
     type=click.IntRange(2, 1000),
-    help="Assume this many equal arms. By default the config's, or 2 with no log.",
+    help="Assume this many equal arms. By default the config's split, or 2 with no config.",
 )
 @click.option(
     "--sessions-per-day",
@@ -84,7 +89,8 @@ def command(
     if rate:
         sd = _binary_sd(rate, effect)
     if sd:
-        found = plan(effect, sd, [1] * (arms or 2), power=power, sessions_per_day=sessions_per_day)
+        weights = [1.0] * arms if arms else _split(config_path, experiment)
+        found = plan(effect, sd, weights, power=power, sessions_per_day=sessions_per_day)
     elif not config_path.exists():
         raise click.UsageError(
             f"there is no config at {config_path}; without one, give --sd or --rate"
@@ -95,14 +101,26 @@ def command(
         found = plan(
             effect,
             sd,
-            [1] * arms if arms else configured_weights(study),
+            [1] * arms if arms else configured_weights(study.config),
             power=power,
             sessions_per_day=sessions_per_day or pace,
             planned_sessions=study.config.planned_sessions,
-            follow_up=study.config.follow_up,
+            follow_up=study.wait,
         )
     as_json = format_name == "json"
     click.echo(msgspec.json.encode(found).decode() if as_json else _describe(found))
+
+
+def _split(config_path: Path, experiment: str | None) -> list[float]:
+    """The config's weights. A stated spread needs no config, so a faulty one stops nothing."""
+    if config_path.exists():
+        try:
+            config = load_config(config_path)
+            name = choose_experiment(config, config_path, experiment)
+            return configured_weights(config.experiments[name])
+        except NetliftError as error:
+            click.echo(f"Assuming two equal arms, as {error}", err=True)
+    return [1, 1]
 
 
 def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
@@ -112,8 +130,21 @@ def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
     history = read_profile(load_config(config_path), study.config)
     if history and history.sd:
         source = f"Planning from {history.sessions:,} imported sessions (observational)."
+        if history.sessions < _AMPLE_HISTORY:
+            # A variance from n sessions is uncertain by about sqrt(2 / n) of itself.
+            error = fixed_width() * math.sqrt(2 / history.sessions)
+            source += (
+                f" That is too little history for a firm plan: the sizes may be off by {error:.0%}."
+                f" Import {_AMPLE_HISTORY} sessions or more."
+            )
         click.echo("\n".join([source, *history.notes]), err=True)
         return history.sd, history.sessions_per_day or study.sessions_per_day
+    if history:
+        raise NetliftError(
+            f"the {history.sessions:,} imported sessions are too few, or too alike, to show how "
+            f"much outcomes vary; it takes over {MIN_SESSIONS}, and {_AMPLE_HISTORY} for a firm "
+            "plan. Import more, or state it with --sd or --rate"
+        )
     waiting = f" ({study.open:,} more are within their follow-up)" if study.open else ""
     raise NetliftError(
         f"the log's {len(study.table.sessions):,} finished sessions{waiting} are too few, or too "
@@ -136,10 +167,14 @@ def _describe(plan: Plan) -> str:
         return f"{need.sessions:,} sessions{days}"
 
     pace = f", {plan.sessions_per_day:,g} sessions a day" if plan.sessions_per_day else ""
+    uneven = len(set(plan.split)) > 1
+    split = f" split {':'.join(f'{100 * share:.3g}' for share in plan.split)}" if uneven else ""
     return (
         f"To find {plan.effect:g} points with {plan.power:.0%} power "
-        f"({plan.arms} arms, sd {plan.sd:.1f} points{pace}):\n"
-        f"  looking every day:  {line(plan.daily_looks)} "
+        f"({plan.arms} arms{split}, sd {plan.sd:.1f} points{pace}):\n"
+        f"  with a horizon:     {line(plan.horizon)} (max_sessions = {plan.max_sessions})\n"
+        f"  open-ended:         {line(plan.daily_looks)} "
         f"(planned_sessions = {plan.planned_sessions})\n"
-        f"  with one end_date:  {line(plan.end_date)}"
+        f"  with one end_date:  {line(plan.end_date)}\n"
+        "Set max_sessions: you can then look every day, and stop early on a clear result."
     )

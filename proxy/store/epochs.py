@@ -46,6 +46,7 @@ class Epoch(Struct, frozen=True):
     factors: dict[str, Allocation] = {}
     overrides: Overrides = Overrides()
     reason: str = ""
+    plan: Json | None = None  # how the result is to be judged; None if begun under release 1
 
     @property
     def default_arm(self) -> str:
@@ -72,11 +73,11 @@ def configured_epoch(config: Config, name: str, latest: Epoch | None) -> Epoch:
     for key, factor in experiment.factors.items():
         place = f"experiments.{name}.factors.{key}.levels"
         factors[key] = _allocate(place, factor.control, factor.levels, earlier.get(key))
-    if latest is None:
-        return Epoch(name, 1, time.time(), arms, factors, overrides, "experiment started")
-    if (arms, factors) == (latest.arms, latest.factors):
+    plan = experiment.plan() if latest is None or latest.plan else None
+    if latest and (arms, factors, plan) == (latest.arms, latest.factors, latest.plan):
         return latest
-    return Epoch(name, latest.number + 1, time.time(), arms, factors, overrides, "config changed")
+    number, reason = (latest.number + 1, "config changed") if latest else (1, "experiment started")
+    return Epoch(name, number, time.time(), arms, factors, overrides, reason, plan)
 
 
 def overridden_epoch(latest: Epoch, overrides: Overrides, reason: str) -> Epoch:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from statsmodels.stats.power import NormalIndPower
 
-from analysis.inference import Design, Outcome, contrast
+from analysis.inference import Design, Looks, Outcome, contrast
 from analysis.plan import observed_sd, plan
 from analysis.report.study import Scope, Study
 from tests.support.trials import NOW, simulate
@@ -24,7 +24,7 @@ def test_the_size_for_daily_looks_has_the_promised_power():
         drawn = rng.integers(0, 2, size)
         outcome = Outcome((rng.random(size) < 0.45 + 0.1 * drawn) * 1.0)
         effect = contrast(Design(drawn, np.full((2, size), 0.5)), outcome, 1, 0)
-        wins += effect.sequential(0.05, found.planned_sessions)[0] > 0
+        wins += effect.sequential(0.05, Looks(found.planned_sessions))[0] > 0
     assert wins / 500 == pytest.approx(0.8, abs=0.05)
 
 

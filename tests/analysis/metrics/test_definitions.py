@@ -49,4 +49,4 @@ def test_an_unknown_weight_is_refused_at_the_start(tmp_path, command):
     """)
     result = CliRunner().invoke(main, [command, "--config", str(config)])
     assert result.exit_code == 2
-    assert "composite.complaints: unknown key; did you mean complaint?" in result.output
+    assert "composite.complaints: unknown key; did you mean complaint," in result.output

@@ -203,7 +203,7 @@ def test_planted_effects_and_their_gap_are_recovered(planted):
     assert gap.low < -4.2 < gap.high < 0
     prompt = planted.factors[0].levels[1].metrics["composite"]
     assert 0 < prompt.low < 2 < prompt.high
-    assert planted.verdict.winner == "new" and not planted.warnings
+    assert planted.verdict.winner == "new" and warned(planted) == {"first_composite"}
     assert [(g.arm, g.against) for g in planted.generations] == [("new", "old")]
     assert planted.arm("cheap").open_weight_rank.rank == 2
     assert planted.arm("old").open_weight_rank is None

@@ -18,6 +18,7 @@ api_key_env = "LOCAL_KEY"
 [experiments.coder]
 models = ["coder"]
 control = "v1"
+score = 2
 arms.retired = {{ upstream = "local", model = "old", weight = 0 }}
 
 [experiments.coder.arms.v1]
@@ -105,7 +106,7 @@ def test_unknowns_are_only_warnings(check, upstream):
     ("arguments", "more", "exit_code", "words"),
     [
         (["--client", "pi"], "", 1, "32,768 tokens is smaller than expected by pi (128,000)"),
-        ([], "", 0, "smaller than expected by codex"),
+        ([], "", 0, "codex (272,000)"),
         (["--client", "pi"], "context_window = 32768", 0, "netlift connect pi"),
         ([], "context_window = 65536", 1, "but the upstream serves 32,768"),
     ],

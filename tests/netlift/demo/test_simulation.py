@@ -15,9 +15,10 @@ from netlift.demo.dice import Dice, every_branch
 from netlift.demo.models import MODELS
 from netlift.demo.run import SESSIONS
 from netlift.demo.users import TEMPERAMENTS, Visit
+from proxy.config.decision import DecisionRules
 
 CORPUS = Path(__file__).parents[3] / "training" / "corpus"
-EVERY_SIGNAL = composite_weights({})
+EVERY_SIGNAL = composite_weights(DecisionRules())
 NO_HUMAN_SIGNALS = dict.fromkeys(EVERY_SIGNAL, 0) | {"clean_tools": 2 / 3, "request_success": 1 / 3}
 VISITS = [
     Visit("someone", temperament, category)

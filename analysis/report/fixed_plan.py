@@ -1,0 +1,55 @@
+"""The plan that the log recorded when the experiment began, and how the config has left it."""
+
+from analysis.metrics.definitions import composite_weights, metrics_of, wait_for
+from analysis.trial import Trial
+from analysis.window import in_words
+from proxy.config import Experiment
+from proxy.config.decision import DecisionRules
+from proxy.errors import NetliftError
+
+
+def as_planned(trial: Trial, config: Experiment) -> tuple[Experiment, float | None]:
+    """The config under the plan that the first session met, and when that was recorded.
+
+    Until a session is enrolled the plan may change freely. Release 1 recorded none.
+    """
+    first = min((session.epoch for session in trial.sessions), default=None)
+    for epoch in trial.epochs:
+        if first is not None and epoch.number >= first and epoch.plan:
+            try:
+                rules = DecisionRules.model_validate(epoch.plan)
+                composite_weights(rules)
+            except (ValueError, NetliftError):
+                continue  # a mistake in a reloaded config, under which nothing could be judged
+            planned = {key: getattr(rules, key) for key in rules.model_fields_set}
+            return config.model_copy(update=planned), epoch.started_at
+    return config, None
+
+
+def changes(planned: DecisionRules, present: DecisionRules) -> list[str]:
+    """In words. Writing out a default, or scaling all the weights, changes nothing."""
+    before, after = _terms(planned), _terms(present)
+    if planned.score != present.score and planned.composite == present.composite:
+        before["composite"] = after["composite"]
+    return [
+        f"{key} from {before[key]} to {now}" for key, now in after.items() if before[key] != now
+    ]
+
+
+def _terms(rules: DecisionRules) -> dict[str, str]:
+    weights, entries = composite_weights(rules), []
+    for key in sorted(metric.key for metric in metrics_of(rules) if weights.get(metric.key)):
+        entry = f"{key} {100 * weights[key] / sum(weights.values()):.4g}%"
+        if wait := wait_for(rules, key):
+            entry += f" after {in_words(wait)}"
+        if key in rules.composite and (missing := rules.composite[key].missing):
+            entry += f" with {missing:g} if never posted"
+        entries.append(entry)
+    terms = {key: _written(value) for key, value in rules.plan().items()}
+    return terms | {"composite": f"({', '.join(entries)})"}
+
+
+def _written(value: object) -> str:
+    if isinstance(value, dict):
+        return f"({', '.join(f'{k} {_written(v)}' for k, v in sorted(value.items())) or 'none'})"
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
