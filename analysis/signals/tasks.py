@@ -1,5 +1,6 @@
 """Splits a session into tasks, attributes each signal, and sums up what the person said."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -35,20 +36,22 @@ def place_follow_ups(counted: CountedTurns, readings: Mapping[int, Reading]) -> 
     """Off-topic chat is left out."""
     places = {logged.turn.id: place for place, logged in enumerate(counted.main)}
     task_starts: list[int] = []
+    left_behind: set[int] = set()  # the replies after which a task began
     signals: list[FollowUp] = []
     for logged, target in answers(counted):
         reading = readings.get(logged.turn.id)
         if reading is None or reading.off_topic:
             continue
         answered = target.turn
-        if any(s.reading.new_task and s.reacts_to == answered.id for s in signals):
+        if answered.id in left_behind:
             reading = replace(reading, new_task=False)  # the same request, edited
-        task = 1 + sum(start <= answered.id for start in task_starts)
+        task = 1 + bisect_right(task_starts, answered.id)
         stage = STAGES[int(3 * (places[answered.id] + 0.5) / len(places))]
         confirms = _confirmation(reading, delivered=answered.ending == "complete")
         signals.append(FollowUp(logged.turn.id, answered.id, task, stage, reading, confirms))
         if reading.new_task:
             task_starts.append(logged.turn.id)
+            left_behind.add(answered.id)
     return signals
 
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 from analysis.refusals import repaired_refusals
 from analysis.signals.tool_use import ToolUse
@@ -81,11 +82,11 @@ class SessionText:
     def __init__(self, log: Log, session: Session) -> None:
         self._log, self._session = log, session
         self._replies: dict[int, Message] = {}
-        self._arrivals: dict[int, list[Message]] = {}
+        self._arrivals: dict[int, list[list[Message]]] = {}
 
     @cached_property
     def _bodies(self) -> dict[int, Bodies]:
-        return read_bodies(self._log, self._session)
+        return read_bodies(self._log, self._session, only_new=True)
 
     def reply(self, turn_id: int) -> Message:
         if turn_id not in self._replies:
@@ -102,14 +103,19 @@ class SessionText:
 
     def output(self, use: ToolUse) -> str:
         arrived = self._arrived(use.answered_in) if use.answered_in else []
-        outputs = [o.text for m in arrived for o in m.outputs if o.call_id == use.action.call_id]
-        if outputs:
-            return outputs[min(use.position or 0, len(outputs) - 1)]
+        for messages in arrived:
+            outputs = [
+                o.text for m in messages for o in m.outputs if o.call_id == use.action.call_id
+            ]
+            if outputs:
+                return outputs[min(use.position or 0, len(outputs) - 1)]
         # An agent without tool calls gets its results as a user's message.
-        return next((message.text for message in arrived if message.role == "user"), "")
+        return next((m.text for last in arrived[:1] for m in last if m.role == "user"), "")
 
-    def _arrived(self, turn_id: int) -> list[Message]:
+    def _arrived(self, turn_id: int) -> list[list[Message]]:
+        """What followed each of the request's last replies, the latest first."""
         if turn_id not in self._arrivals and (kept := self._bodies.get(turn_id)):
-            request = PROTOCOLS[kept.turn.api].read_request(kept.request)
-            self._arrivals[turn_id] = request.messages[kept.turn.new_from :]
+            messages = PROTOCOLS[kept.turn.api].read_request(kept.request).messages
+            runs = groupby(messages, lambda message: message.role == "assistant")
+            self._arrivals[turn_id] = [list(run) for is_reply, run in runs if not is_reply][::-1]
         return self._arrivals.get(turn_id, [])

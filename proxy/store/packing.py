@@ -63,6 +63,17 @@ def join(skeleton: Json, parts: Iterator[Any]) -> Json:
     return body
 
 
+def shorten(skeleton: Json, parts: Sequence[Item], last: int) -> tuple[Json, list[Item]]:
+    """As if each list had held only its `last` items. Any parts beyond the skeleton's stay."""
+    counts, kept, end = [], list[Item](), 0
+    for name, count in skeleton["counts"]:
+        size = 1 if count is None else count
+        end += size
+        kept += parts[end - min(size, last) : end]
+        counts.append((name, count and min(count, last)))
+    return skeleton | {"counts": counts}, kept + list(parts[end:])
+
+
 def _all_hold_messages(choices: object) -> bool:
     return isinstance(choices, list) and all("message" in wire.as_object(c) for c in choices)
 

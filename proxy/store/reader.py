@@ -1,6 +1,6 @@
 """Reads sessions back from the log."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Any
@@ -21,6 +21,7 @@ from proxy.store.schema import TABLES
 
 _SESSIONS_AT_ONCE = 100
 _HASHES_AT_ONCE = 500
+_MESSAGES_BESIDE_RESULTS = 8
 
 
 class Session(Struct):
@@ -146,10 +147,13 @@ class Bodies(Struct, frozen=True):
         return PROTOCOLS[self.turn.api].read_reply(self.reply or {}).message
 
 
-def read_bodies(log: Log, session: Session) -> dict[int, Bodies]:
-    """By turn id, for the turns whose text is kept. Bodies share messages: do not change them."""
+def read_bodies(log: Log, session: Session, *, only_new: bool = False) -> dict[int, Bodies]:
+    """By turn id, for the turns whose text is kept. Bodies share messages: do not change them.
+
+    With `only_new`, a request holds only its last messages: enough for the results that it brought.
+    """
     decompress = zstandard.ZstdDecompressor().decompress
-    turns = {logged.turn.id: logged.turn for logged in session.turns}
+    turns = {logged.turn.id: logged for logged in session.turns}
     manifests = {
         logged.turn.id: packing.decode_manifest(decompress(logged.manifest))
         for logged in session.turns
@@ -160,14 +164,22 @@ def read_bodies(log: Log, session: Session) -> dict[int, Bodies]:
         contents = _read_contents(connection, needed)
     hashes: dict[int | None, list[bytes]] = {None: []}
     bodies = {}
+    children = Counter(manifest.parent_id for manifest in manifests.values())
     for turn_id in parents_first(manifests):
-        manifest = manifests[turn_id]
+        manifest, logged = manifests[turn_id], turns[turn_id]
         hashes[turn_id] = packing.expand(hashes[manifest.parent_id], manifest.parts)
-        if all(digest in contents for digest in hashes[turn_id]):
-            parts = (contents[digest] for digest in hashes[turn_id])
-            request = packing.join(next(parts), parts)
+        children[manifest.parent_id] -= 1
+        if not children[manifest.parent_id]:
+            del hashes[manifest.parent_id]
+        skeleton, digests = contents.get(hashes[turn_id][0]), hashes[turn_id][1:]
+        if skeleton and only_new:
+            last = 2 * len(logged.results) + _MESSAGES_BESIDE_RESULTS
+            skeleton, digests = packing.shorten(skeleton, digests, last)
+        if skeleton and all(digest in contents for digest in digests):
+            parts = (contents[digest] for digest in digests)
+            request = packing.join(skeleton, parts)
             reply = packing.join(wire.decode(manifest.reply), parts) if manifest.reply else None
-            bodies[turn_id] = Bodies(turns[turn_id], request, reply)
+            bodies[turn_id] = Bodies(logged.turn, request, reply)
     return dict(sorted(bodies.items()))
 
 
