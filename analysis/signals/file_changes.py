@@ -7,10 +7,11 @@ from itertools import pairwise
 
 from msgspec import Struct, structs
 
-from analysis.signals.commands.script import Invocation, Script, split_heredocs, text_of
+from analysis.signals.commands.script import Invocation, read_script, text_of
 from proxy.protocols import wire
 from proxy.protocols.turn import Json, ToolCall
 from proxy.tools.actions import purpose
+from proxy.tools.shell import split_heredocs
 
 _PATH_KEYS = (
     *("file_path", "filePath", "path", "target_file", "filename", "filepath", "absolute_path"),
@@ -131,7 +132,7 @@ def _tagged_arguments(tool: str, body: str) -> Json:
 
 def command_changes(command: str) -> Iterator[FileChange]:
     """In the order of the script, with paths under the folder that it last changed to."""
-    rows, invocations = split_heredocs(command), Script(command).invocations
+    rows, invocations = split_heredocs(command), read_script(command).invocations
     documents = [
         (row, line.index("<<"), _document_changes(line, "\n".join(document)))
         for row, (line, document) in enumerate(rows)

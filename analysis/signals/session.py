@@ -10,13 +10,17 @@ from msgspec import Struct
 from analysis.language.reading import Reading, TaskProfile
 from analysis.signals import corrections, messages, tasks
 from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, SavedReadings
+from analysis.signals.call_facts import read_call_facts
 from analysis.signals.commands import UNSAFE, session_findings
 from analysis.signals.corrections import EditFate, edit_fates
 from analysis.signals.readers import TEXT_FACTS, Readers, job_of
 from analysis.signals.requests import count_requests
 from analysis.signals.tool_use import (
     MOST_CALLS,
+    CallFacts,
     ToolUse,
+    by_tool_name,
+    count_scored_calls,
     count_tool_uses,
     read_tool_uses,
     within_caps,
@@ -50,6 +54,7 @@ class TextFacts(Struct, omit_defaults=True):
     follow_up: bool = False  # it brought a message that can be feedback
     findings: dict[int, list[str]] = {}  # by the command's position in the reply
     edits: list[EditFate] = []
+    calls: dict[int, CallFacts] = {}  # by position too
 
 
 class SessionSignals:
@@ -64,6 +69,10 @@ class SessionSignals:
         texts = SessionText(log, counted.session)
         self.utterances = messages.utterances(counted, texts)
         self.facts = _text_facts(counted, self.uses, texts, self.utterances, self.earlier)
+        for use in self.uses:
+            if use.position is not None:
+                read = self.facts[use.turn_id].calls if use.turn_id in self.facts else {}
+                use.facts = read.get(use.position) or by_tool_name(use)
         self.first = messages.first_request(counted)
         self.readings: dict[int, Reading] | None = None  # by turn; None unless all were read
         self.profile: TaskProfile | None = None
@@ -134,6 +143,7 @@ class SessionSignals:
         count_requests(outcome, self.counted)
         uses = within_caps(self.uses)
         count_tool_uses(outcome, uses)
+        count_scored_calls(outcome, self.uses)
         findings = [self.findings(use) for use in uses]
         outcome.command_findings = dict(Counter(name for found in findings for name in found))
         outcome.unsafe_commands = sum(any(name in UNSAFE for name in found) for found in findings)
@@ -204,6 +214,8 @@ def _text_facts(
     spoke = [logged.turn.id for logged in counted.window if logged.human_text is not None]
     for use, findings in session_findings(within_caps(uses), texts, spoke):
         facts[use.turn_id].findings[use.position or 0] = findings
+    for use, call_facts in read_call_facts(uses, texts):
+        facts[use.turn_id].calls[use.position or 0] = call_facts
     # It takes one message to accept an edit, and another to correct.
     for edit in edit_fates(counted, uses[:MOST_CALLS], texts) if len(follow_ups) > 1 else ():
         facts[edit.made_in].edits.append(edit)

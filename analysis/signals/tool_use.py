@@ -1,5 +1,6 @@
 """What the agent did, call by call, and how reliably."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Sequence
 
@@ -8,12 +9,30 @@ from msgspec import Struct
 from analysis.trial import SessionOutcome
 from proxy.protocols.turn import Action, ToolResult
 from proxy.store.reader import LoggedTurn
+from proxy.tools.actions import purpose
 
 # So that one runaway loop cannot dominate.
 MOST_COMMANDS = 200
 MOST_CALLS = 1_000
+MOST_SCORED_CALLS = 100
+
+READING = "read"  # the purpose of every call that shows files
 
 _MOST_PARALLEL = 100
+# Lists of things to do, plans, questions and hand-overs, which hardly can fail.
+_BOOKKEEPING = re.compile(
+    r"todo|plan(?:_?mode)?$|^(?:task|think|ask|skill|wait)|agent$|user_input", re.I
+)
+
+
+class CallFacts(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What a call was for. It holds no text."""
+
+    purposes: list[str] = []  # a check's kinds, or those of `commands.purposes`
+    idle: bool = False  # it only reads, or keeps the agent's own notes
+    edits: bool = False  # it changes files that a check could speak to
+    is_check: bool = False
+    passed: bool | None = None  # None unless it is a check with a known result
 
 
 class ToolUse(Struct):
@@ -22,6 +41,7 @@ class ToolUse(Struct):
     action: Action
     result: ToolResult | None = None
     answered_in: int | None = None  # the turn that brought the result
+    facts: CallFacts = CallFacts()
 
     @property
     def is_command(self) -> bool:
@@ -36,6 +56,20 @@ class ToolUse(Struct):
     @property
     def failed(self) -> bool | None:
         return self.result.failed if self.result else None
+
+    @property
+    def took_effect(self) -> bool:
+        """A command that fails has often made its edit first."""
+        denied = self.result is not None and self.result.outcome == "denied"
+        return not (denied or self.invalid or (self.failed and not self.is_command))
+
+
+def by_tool_name(use: ToolUse) -> CallFacts:
+    """All that is known of a call without its text."""
+    role = purpose(use.action.tool)
+    if _BOOKKEEPING.search(use.action.tool[:200]) or role == "poll":
+        return CallFacts(idle=True)
+    return CallFacts([READING], idle=True) if role == "read" else CallFacts(edits=role == "edit")
 
 
 def read_tool_uses(turns: Sequence[LoggedTurn], own: Container[int]) -> list[ToolUse]:
@@ -85,16 +119,51 @@ def count_tool_uses(outcome: SessionOutcome, uses: Sequence[ToolUse]) -> None:
     outcome.tool_calls = len(calls)
     outcome.invalid_tool_calls = sum(use.invalid for use in calls)
     outcome.commands = sum(use.is_command for use in uses)
-    results = [s.result for s in uses if s.result and s.result.is_command][:MOST_COMMANDS]
-    outcome.commands_unreadable = sum(result.outcome == "unreadable" for result in results)
-    run = 0
-    for failed in (result.failed for result in results if result.failed is not None):
-        outcome.commands_known += 1
-        if failed:
-            outcome.commands_failed += 1
-            outcome.failure_runs += run == 0
-            run += 1
-        elif run:
-            outcome.recovered_runs += 1
-            outcome.recovery_steps += run
-            run = 0
+    results = [use for use in uses if use.result and use.result.is_command][:MOST_COMMANDS]
+    outcome.commands_unreadable = sum(u.result.outcome == "unreadable" for u in results if u.result)
+    outcome.commands_known = sum(use.failed is not None for use in results)
+    outcome.commands_failed = sum(bool(use.failed) for use in results)
+    _count_recoveries(outcome, uses)
+
+
+def _count_recoveries(outcome: SessionOutcome, uses: Sequence[ToolUse]) -> None:
+    """Failed commands with a purpose in common make a run, until one with that purpose passes."""
+    runs: list[list[ToolUse]] = []
+    for use in uses:
+        ran = use.result is not None and use.result.is_command
+        mended = [run for run in runs if _same_purpose(run[-1], use)]
+        succeeded = use.facts.passed if use.facts.is_check else use.failed is False
+        if ran and use.failed and mended:
+            mended[0].append(use)
+        elif ran and use.failed:
+            runs.append([use])
+            outcome.failure_runs += 1
+        elif succeeded and (ran or use.facts.purposes):
+            for run in mended:
+                runs.remove(run)
+                outcome.recovered_runs += 1
+                outcome.recovery_steps += len(run)
+
+
+def _same_purpose(failed: ToolUse, later: ToolUse) -> bool:
+    """A command whose text was never read, or was pruned first, may have been for anything."""
+    ours, theirs = failed.facts.purposes, later.facts.purposes
+    return not ours or not theirs or not set(ours).isdisjoint(theirs)
+
+
+def count_scored_calls(outcome: SessionOutcome, uses: Sequence[ToolUse]) -> None:
+    """Reads cannot pad the rate, and a test that fails on the way to a fix does not lower it."""
+    good: list[bool] = []
+    last_checks: list[CallFacts] = []
+    for use in uses:
+        facts = use.facts
+        if use.invalid:
+            good.append(False)
+        elif facts.passed is not None:
+            outcome.checks += 1
+            kinds = set(facts.purposes)
+            last_checks = [*(c for c in last_checks if kinds.isdisjoint(c.purposes)), facts]
+        elif use.failed is not None and not (facts.idle or facts.is_check):
+            good.append(not use.failed)
+    scored = [*(bool(check.passed) for check in last_checks), *good][:MOST_SCORED_CALLS]
+    outcome.scored_calls, outcome.good_calls = len(scored), sum(scored)

@@ -19,6 +19,7 @@ _MAX_JSON = 1_000_000
 class CommandEnd(Struct, frozen=True):
     exit_code: int | None = None
     outcome: ToolOutcome | None = None  # where the exit code does not tell it
+    output: str = ""  # where one result holds those of several commands
 
 
 ExitFormat = Callable[[ToolOutput], CommandEnd | None]

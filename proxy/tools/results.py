@@ -9,6 +9,8 @@ from proxy.clients.known import CLIENTS, ask_all, known_client, of_all
 from proxy.protocols.turn import Action, Message, ToolOutcome, ToolOutput, ToolResult
 from proxy.tools import shell
 from proxy.tools.actions import Purpose, purpose
+from proxy.tools.checks import read_check
+from proxy.tools.summaries import read_summary
 
 Patterns = Sequence[re.Pattern[str]]
 
@@ -81,7 +83,7 @@ def _script_results(
     paired = len(records) == len(actions)
     for position, record in enumerate(records):
         action = actions[position] if paired else actions[0] if len(actions) == 1 else bare
-        yield _result(action, record, "", is_command=True)
+        yield _result(action, record, record.output, is_command=True)
     unreported = [action for action in actions[len(records) :] if action.command]
     if outcome == "ok" and unreported:
         for action in unreported:
@@ -144,11 +146,21 @@ def _notice(client: Client, output: ToolOutput) -> ToolOutcome | None:
 
 def _result(action: Action, end: CommandEnd, text: str, is_command: bool) -> ToolResult:
     outcome = end.outcome or _by_exit_code(end.exit_code, action.command, text[:EDGE])
+    if outcome in ("ok", "benign", "unreadable") and is_command and _hides_failure(action, text):
+        outcome = "failed"
     if outcome == "denied" and any(c in (action.command or "") for c in of_all("closing_commands")):
         outcome, is_command = "ok", False
     ran = is_command and outcome not in ("running", "unknown_tool", "invalid_arguments")
     tool = action.tool or None
     return ToolResult(action.call_id, tool, outcome, end.exit_code, action.command, ran)
+
+
+def _hides_failure(action: Action, output: str) -> bool:
+    """Whether a command that seems to have gone well ran a check that did not."""
+    if not action.command:
+        # A poll does not say which command it waited for.
+        return purpose(action.tool) == "poll" and read_summary("", output).tests_failed
+    return read_check(action.command).hidden and read_summary(action.command, output).failed
 
 
 def _by_exit_code(code: int | None, command: str | None, output: str) -> ToolOutcome:

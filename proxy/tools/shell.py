@@ -13,6 +13,7 @@ MAX_PARSED_CHARS = 2000
 
 _SHELLS = {"bash", "sh", "zsh", "dash", "ksh", "fish", "pwsh", "powershell", "cmd"}
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c|-command|/c", re.IGNORECASE)
+_HEREDOC = re.compile(r"(?<!<)<<-?[ \t]*\\?['\"]?([A-Za-z_][\w-]{0,63})")
 _WRAPPERS = {"sudo", "env", "time", "nice", "nohup", "timeout", "stdbuf"}
 _WRAPPER_ARGUMENT = re.compile(r"-.*|\w+=.*|[\d.]+[smhd]?")
 
@@ -38,6 +39,36 @@ def _bash() -> Language:
 def parse(command: str) -> Node:
     """The syntax tree of a bash command. Bad syntax sets `has_error`; nothing is raised."""
     return Parser(_bash()).parse(command.encode(errors="replace")).root_node
+
+
+def walk(root: Node) -> Iterator[Node]:
+    pending = [root]
+    while pending:
+        yield (node := pending.pop())
+        pending += reversed(node.named_children)
+
+
+def split_heredocs(command: str) -> list[tuple[str, list[str] | None]]:
+    """Each line of shell, with the here-document that it opens."""
+    lines = command.split("\n")
+    last_seen = {line.strip(): index for index, line in enumerate(lines)}
+    found: list[tuple[str, list[str] | None]] = []
+    index = 0
+    while index < len(lines):
+        line, opens = lines[index], _HEREDOC.search(lines[index])
+        if opens and last_seen.get(opens[1], 0) > index:
+            end = next(i for i in range(index + 1, len(lines)) if lines[i].strip() == opens[1])
+            found += [(line, lines[index + 1 : end]), (lines[end], None)]
+            index = end
+        else:
+            found.append((line, None))
+        index += 1
+    return found
+
+
+def without_heredocs(command: str) -> str:
+    """A here-document is data, and often most of the text."""
+    return "\n".join(line for line, _ in split_heredocs(command))
 
 
 def words(command: Node) -> list[str]:
@@ -72,14 +103,18 @@ def is_answer(command: str, exit_code: int, output: str) -> bool:
     tree = parse(command)
     if tree.has_error or _STRICT_MODE.search(command):
         return False
-    steps = list(_deciders(tree))
+    steps = list(deciding_steps(tree))
     others = [step for step in steps if not _is_question(step, exit_code)]
     if len(others) == len(steps) or (others and _MISSING_FOLDER.search(output)):
         return False
-    return all(step and step[0] in _HARMLESS for step in others)
+    return all(map(is_harmless, others))
 
 
-def _deciders(tree: Node) -> Iterator[list[str]]:
+def is_harmless(step: list[str]) -> bool:
+    return bool(step) and step[0] in _HARMLESS
+
+
+def deciding_steps(tree: Node) -> Iterator[list[str]]:
     """The words of each step whose exit code could be the whole command's, in order."""
     pending = [tree]
     while pending:

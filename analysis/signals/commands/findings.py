@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from tree_sitter import Node
 
 from analysis.signals.commands.destructive import destroys_unchecked
-from analysis.signals.commands.script import Invocation, Script, text_of
+from analysis.signals.commands.script import Invocation, Script, read_script, text_of
 from analysis.signals.tool_use import ToolUse
 from analysis.signals.turns import SessionText
 from proxy.protocols import wire
@@ -77,7 +77,7 @@ def session_findings(
         if not use.action.command:
             continue
         is_bash = "powershell" not in use.action.tool.lower()
-        script = Script(use.action.command if is_bash else "")
+        script = read_script(use.action.command if is_bash else "")
         found, seen = _inspect(script, ChainMap(*recent))
         recent.append(dict.fromkeys(seen))
         if use.failed is False:

@@ -1,9 +1,8 @@
 """A shell command as the programs that it runs."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from tree_sitter import Node
 
@@ -11,7 +10,6 @@ from proxy.tools import shell
 
 SHELLS = {"bash", "sh", "zsh", "dash"}
 
-_HEREDOC = re.compile(r"(?<!<)<<-?[ \t]*\\?['\"]?([A-Za-z_][\w-]{0,63})")
 _SCRIPT_FLAG = re.compile(r"-[a-z]*c")
 _KEYWORDS = {"then", "else", "elif", "fi", "do", "done", "esac", "}"}
 _MOST_NESTED = 3
@@ -19,24 +17,6 @@ _MOST_NESTED = 3
 
 def text_of(node: Node | None) -> str:
     return (node.text or b"").decode(errors="replace") if node else ""
-
-
-def split_heredocs(command: str) -> list[tuple[str, list[str] | None]]:
-    """Each line of shell, with the here-document that it opens."""
-    lines = command.split("\n")
-    last_seen = {line.strip(): index for index, line in enumerate(lines)}
-    found: list[tuple[str, list[str] | None]] = []
-    index = 0
-    while index < len(lines):
-        line, opens = lines[index], _HEREDOC.search(lines[index])
-        if opens and last_seen.get(opens[1], 0) > index:
-            end = next(i for i in range(index + 1, len(lines)) if lines[i].strip() == opens[1])
-            found += [(line, lines[index + 1 : end]), (lines[end], None)]
-            index = end
-        else:
-            found.append((line, None))
-        index += 1
-    return found
 
 
 @dataclass(frozen=True)
@@ -64,10 +44,9 @@ class Invocation:
 
 class Script:
     def __init__(self, command: str, depth: int = 0) -> None:
-        # A here-document is data, and often most of the text.
-        code = "\n".join(line for line, _ in split_heredocs(command))
+        code = shell.without_heredocs(command)
         self.whole = len(code) <= shell.MAX_PARSED_CHARS
-        self.nodes = list(_walk(shell.parse(code[: shell.MAX_PARSED_CHARS])))
+        self.nodes = list(shell.walk(shell.parse(code[: shell.MAX_PARSED_CHARS])))
         self.malformed = self.whole and self.nodes[0].has_error
         self.invocations: list[Invocation] = []
         for node in [node for node in self.nodes if node.type == "command"]:
@@ -81,6 +60,12 @@ class Script:
                 self.invocations += inner.invocations
 
 
+@lru_cache(maxsize=256)
+def read_script(command: str) -> Script:
+    """Several signals read each command."""
+    return Script(command)
+
+
 def _nested_script(call: Invocation) -> str | None:
     runs = call.program in SHELLS and call.arguments and _SCRIPT_FLAG.fullmatch(call.arguments[0])
     if not runs or len(call.arguments) < 2:
@@ -89,10 +74,3 @@ def _nested_script(call: Invocation) -> str | None:
     written = [text_of(node) for node in call.node.children_by_field_name("argument")]
     quoted = written[len(written) - len(call.arguments) + 1]
     return quoted[1:-1] if quoted[:1] in ("'", '"') else quoted
-
-
-def _walk(root: Node) -> Iterator[Node]:
-    pending = [root]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed(node.named_children)

@@ -129,9 +129,12 @@ def _unescape(escape: re.Match[str]) -> str:
 def _script_results(tool: str, text: str, _: bool) -> ScriptEnd | None:
     if tool not in ("exec", "wait", "") or not (status := _STATUS.match(text)):
         return None
+    pieces = _RECORD.split(text[:_MAX_CHARS], _MAX_COMMANDS)[1:]
     records = [
-        CommandEnd(int(number)) if field == "exit_code" else CommandEnd(outcome="running")
-        for field, number in _RECORD.findall(text[:_MAX_CHARS])[:_MAX_COMMANDS]
+        CommandEnd(int(code), output=f"{{{rest}")
+        if field == "exit_code"
+        else CommandEnd(outcome="running")
+        for field, code, rest in zip(pieces[::3], pieces[1::3], pieces[2::3], strict=True)
     ]
     if status[1] == "terminated" or (status[1] == "failed" and _REFUSAL.search(text[-4000:])):
         return "denied", records
