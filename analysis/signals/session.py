@@ -13,6 +13,8 @@ from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, SavedReadings
 from analysis.signals.call_facts import read_call_facts
 from analysis.signals.commands import UNSAFE, session_findings
 from analysis.signals.corrections import EditFate, edit_fates
+from analysis.signals.endings import end_tasks
+from analysis.signals.reactions import find_move, find_reactions
 from analysis.signals.readers import TEXT_FACTS, Readers, job_of
 from analysis.signals.requests import count_requests
 from analysis.signals.tool_use import (
@@ -28,6 +30,10 @@ from analysis.signals.tool_use import (
 from analysis.signals.turns import CountedTurns, SessionText
 from analysis.trial import HumanSignals, SessionOutcome
 from proxy.store.log import Log
+
+# So that one long session cannot dominate.
+MOST_REACTIONS = 20
+MOST_TASKS = 20
 
 Caveat = Literal[
     "no_classifier",  # it was out of reach, so the next run tries again
@@ -73,6 +79,7 @@ class SessionSignals:
             if use.position is not None:
                 read = self.facts[use.turn_id].calls if use.turn_id in self.facts else {}
                 use.facts = read.get(use.position) or by_tool_name(use)
+        self.move = find_move(counted)
         self.first = messages.first_request(counted)
         self.readings: dict[int, Reading] | None = None  # by turn; None unless all were read
         self.profile: TaskProfile | None = None
@@ -143,7 +150,13 @@ class SessionSignals:
         count_requests(outcome, self.counted)
         uses = within_caps(self.uses)
         count_tool_uses(outcome, uses)
-        count_scored_calls(outcome, self.uses)
+        count_scored_calls(
+            outcome, [u for u in self.uses if not self.move or u.turn_id < self.move]
+        )
+        outcome.moved = self.move is not None
+        outcome.had_person = any(turn.follow_up for turn in self.facts.values()) or any(
+            i.by == "person" for t in self.counted.window for i in t.interventions
+        )
         findings = [self.findings(use) for use in uses]
         outcome.command_findings = dict(Counter(name for found in findings for name in found))
         outcome.unsafe_commands = sum(any(name in UNSAFE for name in found) for found in findings)
@@ -156,6 +169,11 @@ class SessionSignals:
         signals = tasks.place_follow_ups(self.counted, readings)
         human = tasks.summarise(signals)
         corrections.count_corrections(human, signals, self.edits)
+        reactions = find_reactions(self.counted, readings)
+        human.reactions = len(reactions[:MOST_REACTIONS])
+        human.pushbacks = sum(bool(reaction.pushback) for reaction in reactions[:MOST_REACTIONS])
+        if self.counted.main:
+            human.endings = tuple(t.ending for t in end_tasks(reactions, self.uses))[:MOST_TASKS]
         return human
 
     def _audited(self, readings: Mapping[int, Reading]) -> HumanSignals | None:

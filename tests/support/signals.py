@@ -13,7 +13,10 @@ from tests.support.upstream import Say, bash, unique
 
 
 class ScriptedClassifier:
-    """Reads "complaint speed" as a complaint about speed; also "builds", "new" and "offtopic"."""
+    """Reads "complaint speed" as a complaint about speed; also "builds", "new" and "offtopic".
+
+    "commit" asks to commit the work.
+    """
 
     def __init__(self):
         self.loads, self.utterances, self.requests, self.available = 0, [], [], True
@@ -37,7 +40,8 @@ def _reading(words):
     labels = tuple(label for label in LABELS if label in words)
     topic = next((topic for topic in TOPICS if topic in words), None)
     flow = ("new" in words, bool({"new", "builds"} & words), "offtopic" in words)
-    return Reading({label: float(label in labels) for label in LABELS}, labels, 0.5, *flow, topic)
+    probabilities = {label: float(label in labels) for label in LABELS}
+    return Reading(probabilities, labels, 0.5, *flow, topic, accepts="commit" in words)
 
 
 def tool(name, **arguments):
@@ -53,10 +57,10 @@ class Agent(Chat):
         super().__init__(proxy, **options)
         self.upstream = upstream or proxy.upstream
 
-    def work(self, text, *steps):
+    def work(self, text, *steps, answer=None):
         """Says `text`; then each step is a command and its exit code, or a call and its output."""
         calls = [bash(what) if isinstance(what, str) else what for what, _ in steps]
-        self.upstream.queue(*(Say(calls=[call]) for call in calls))
+        self.upstream.queue(*(Say(calls=[call]) for call in calls), *[Say(answer)] * bool(answer))
         self.say(text)
         for _, result in steps:
             self.result(exited(result) if isinstance(result, int) else result)

@@ -1,0 +1,223 @@
+"""Score 2: reactions, task endings and calls, and the properties that they must give it."""
+
+import csv
+import io
+
+import pytest
+
+from tests.support.signals import Agent, exited, tool, trial
+from tests.support.upstream import Raw, Say, bash, unique
+
+pytestmark = pytest.mark.usefixtures("classifier")
+BUSY = Raw(b'{"error": {"message": "busy"}}', status=503)
+GREEN = ("pytest", exited(0, "3 passed in 0.1s"))
+RED = ("pytest", exited(1, "1 failed, 2 passed in 0.1s"))
+STATUS = ("git status", 0)
+ESCAPE = "[Request interrupted by user for tool use]"
+REFUSAL = "The user doesn't want to proceed with this tool use."
+
+
+def edit(path="cart.py", result="done"):
+    return tool("edit", path=path, old_string="a", new_string=unique("line")), result
+
+
+def piped(step):
+    command, result = step
+    return f"{command} 2>&1 | tail -5", result.replace('"exit_code": 1', '"exit_code": 0')
+
+
+def fix(proxy, *steps):
+    return Agent(proxy).work(unique("Fix the cart"), *steps)
+
+
+def stop(agent, output, text):
+    """The agent starts a command, and the person stops it and types `text`."""
+    call = bash("./deploy.sh")
+    agent.upstream.queue(Say(calls=[call]))
+    agent.say(unique("Go on"))
+    agent.history.append({"role": "tool", "tool_call_id": call.id, "content": output})
+    return agent.talk(text)
+
+
+def move(agent, model="elsewhere"):
+    agent.fields["model"] = model
+    return agent
+
+
+def counts(agent):
+    found = agent.outcome()
+    human = found.human
+    return human.reactions, human.pushbacks, human.endings, found.good_calls, found.scored_calls
+
+
+def test_sessions_rank_as_their_users_would_rank_them(serve, upstream):
+    proxy = serve(experiment="score = 2", server='default_upstream = "scripted"')
+    proxy.upstream = upstream
+    sessions = {
+        "committed": fix(proxy, edit(), GREEN).talk("commit this"),
+        "green": fix(proxy, edit(), GREEN),
+        "no evidence": fix(proxy, edit()),
+        "red": fix(proxy, edit(), RED, STATUS),
+        "asked": fix(proxy, edit()).talk("Go on", "new request"),
+        "interrupted": stop(fix(proxy, edit()), ESCAPE, "new request"),
+        "left": move(fix(proxy, edit())).work("You try", edit(), GREEN).talk("praise confirmation"),
+    }
+    trial(proxy)  # the command then finds every message read
+    rows = csv.DictReader(io.StringIO(proxy.run("outcomes", "--include-open").stdout))
+    by_id = {row["session_id"]: float(row["composite"]) for row in rows}
+    score = {name: by_id[agent.session] for name, agent in sessions.items()}
+    assert score["committed"] > score["green"] > score["no evidence"] > score["red"]
+    assert score["interrupted"] < score["asked"]
+    assert score["left"] < score["no evidence"]
+
+    shown = proxy.run("sessions", sessions["left"].session).stdout
+    for expected in (
+        "Score       20 of 100, by score 2\n            No pushback: 0 of 1, at a weight of 0.40",
+        "= Reaction 1: pushback, by a move to another model.\n"
+        "= Task 1 ended when the person left for another model: 0.\n"
+        "= The person moved to elsewhere. Score 2 counts nothing from here on.\n\n3. person",
+    ):
+        assert expected in shown
+    shown = proxy.run("sessions", sessions["red"].session).stdout
+    assert "failed [check failed]" in shown
+    assert shown.endswith("= Task 1 ended with checks failing: 0.\n")
+
+
+@pytest.mark.parametrize("check", [GREEN, RED], ids=["green", "red"])
+def test_habits_that_change_nothing(shared, check):
+    def session(*steps):
+        return fix(shared, ("./migrate.sh", 1), edit(), *steps)
+
+    reads = [STATUS, ("cat a.py | head", 0), (tool("read_file", path="a.py"), "a"), ("ls x", 2)]
+    notes = [(tool("TodoWrite", todos=[]), "ok")]
+    expected = counts(session(check))
+    assert counts(session(piped(check))) == expected
+    assert counts(session(*reads, check, *reads, *notes)) == expected
+    assert counts(session(check, check, check)) == expected
+    boastful = Agent(shared).work(
+        unique("Fix it"), ("./migrate.sh", 1), edit(), check, answer="Perfect, all done! " * 50
+    )
+    assert counts(boastful) == expected
+
+
+@pytest.mark.parametrize(
+    ("steps", "ending"),
+    [
+        ([], "no_evidence"),
+        ([GREEN, edit()], "no_evidence"),
+        ([GREEN, ("sed -i s/a/b/ cart.py", 0)], "no_evidence"),
+        ([GREEN, edit("README.md"), ("rm scratch.py", 0)], "checks_passed"),
+        ([("sed -i s/a/b/ cart.py && pytest", 0)], "checks_passed"),
+        ([RED, edit(), ("python -m pytest -x", 0)], "checks_passed"),
+        ([RED, edit()], "checks_failed"),
+        ([RED, ("ruff check .", 0)], "checks_failed"),
+        ([("go build ./...", 1), ("go test ./...", 0)], "checks_passed"),
+        ([("pytest | head -1", exited(0, "collecting"))], "no_evidence"),
+        ([("pytest && git push", exited(1, "3 passed in 1s\nrejected"))], "checks_passed"),
+        ([("make && ./shop --bad", 1)], "no_evidence"),
+    ],
+)
+def test_how_checks_end_a_task(shared, steps, ending):
+    assert fix(shared, *steps).outcome().human.endings == (ending,)
+
+
+def test_a_poll_brings_the_result_of_a_long_check(shared):
+    def ran(state, output=""):
+        return f"Chunk ID: 1\nWall time: 1 seconds\nProcess {state}\nOutput:\n{output}"
+
+    start = tool("exec_command", cmd="pytest | tail"), ran("running with session ID 7")
+    poll = tool("write_stdin", session_id=7), ran("exited with code 0", "1 failed in 60.1s")
+    found = fix(shared, start, poll).outcome()
+    assert (found.human.endings, found.commands_failed) == (("checks_failed",), 1)
+
+
+@pytest.mark.parametrize(
+    ("messages", "reactions", "pushbacks", "endings"),
+    [
+        (["offtopic"], 0, 0, ["checks_passed"]),
+        (["praise", "Why?"], 2, 0, ["accepted"]),
+        (["commit", "complaint"], 2, 1, ["pushback"]),
+        (["confirmation correction"], 1, 1, ["pushback"]),
+        (["correction", "And now?"], 2, 1, ["no_evidence"]),
+        (["complaint", "commit", "new"], 3, 1, ["accepted", "no_evidence"]),
+        ([f"complaint {n}" for n in range(21)] + ["commit"], 20, 20, ["accepted"]),
+    ],
+)
+def test_how_messages_end_a_task(shared, messages, reactions, pushbacks, endings):
+    agent = fix(shared, edit(), GREEN).talk(*messages)
+    assert counts(agent)[:3] == (reactions, pushbacks, tuple(endings))
+
+
+def test_checks_after_a_reaction(shared):
+    repaired = fix(shared).work("complaint", edit(), GREEN)
+    broken_since = fix(shared).work("confirmation", edit(), RED)
+    accepted_as_it_is = fix(shared, edit(), RED).work("commit", RED)
+    assert counts(repaired)[2] == ("checks_passed",)
+    assert counts(broken_since)[2] == ("checks_failed",)
+    assert counts(accepted_as_it_is)[2] == ("accepted",)
+
+
+def test_only_the_persons_own_refusal_is_pushback(shared):
+    assert counts(stop(fix(shared), REFUSAL, "Later"))[:3] == (2, 1, ("pushback",))
+    blocked = fix(shared, ("./deploy.sh", "Permission to use Bash has been denied."))
+    assert counts(blocked) == (0, 0, ("no_evidence",), 0, 0)
+    assert not blocked.outcome().had_person
+
+
+def test_a_regeneration_is_pushback(shared):
+    agent = fix(shared).talk("Explain it")
+    agent.history.pop()
+    agent.send()
+    assert counts(agent)[:3] == (2, 1, ("pushback",))
+
+
+def test_a_failed_request_counts_if_the_person_saw_it(shared):
+    def failed():
+        shared.upstream.queue(BUSY)
+        return Agent(shared).talk(unique("Fix the cart"))
+
+    retried = failed()
+    retried.send()
+    assert counts(retried)[:3] == (0, 0, ("no_evidence",))
+    assert counts(failed())[:3] == (1, 1, ("request_failed",))
+    assert counts(failed().talk("Hello?"))[:2] == (1, 1)
+
+
+def test_what_is_a_move(shared):
+    left = move(fix(shared, edit())).work("You try", edit(), edit()).talk("praise")
+    assert counts(left) == (1, 1, ("left",), 1, 1) and left.outcome().moved
+    assert counts(move(fix(shared).talk("commit")).talk("Next"))[2] == ("accepted",)
+
+    same_arm = move(fix(shared), "gpt-other").talk("You try", "praise")
+    assert counts(same_arm)[:3] == (2, 1, ("accepted",)) and not same_arm.outcome().moved
+
+    by_the_client = Agent(shared)
+    shared.upstream.queue(Say(calls=[bash("ls")]))
+    move(by_the_client.talk(unique("Plan it"))).result(exited(0))
+    assert counts(by_the_client)[:2] == (0, 0) and not by_the_client.outcome().moved
+
+
+def test_the_calls_that_are_scored(shared):
+    steps = [edit(), ("./migrate.sh", 1), (tool("book", seat="1A"), "booked"), RED, RED, GREEN]
+    found = fix(shared, *steps, ("mypy .", 1)).outcome()
+    assert (found.good_calls, found.scored_calls, found.checks) == (3, 5, 4)
+
+
+@pytest.mark.parametrize(
+    ("failed", "later", "recovers"),
+    [
+        ("pytest", "git status", False),
+        ("pytest", "ruff check .", False),
+        ("npm test", "npx jest cart", True),
+        ("python migrate.py", "ls", False),
+        ("python migrate.py", "python seed.py", False),
+        ("python migrate.py", "cd db && ./migrate.py --force", True),
+        ("pip install shop", "uv add shop", True),
+        ("git push", "git status", False),
+        ("git push", "git pull && git push", True),
+        ("cat cart.py", "find . -name cart.py", True),
+    ],
+)
+def test_only_a_command_with_the_same_purpose_recovers(shared, failed, later, recovers):
+    found = fix(shared, (failed, 2), ("echo hm", 0), (later, 0)).outcome()
+    assert (found.failure_runs, found.recovered_runs) == (1, recovers)
