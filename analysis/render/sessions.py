@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from itertools import chain, repeat
 
 from rich.cells import cell_len, set_cell_size
 
@@ -57,17 +58,25 @@ def transcript(session: Transcript) -> Iterator[str]:
         ("User", session.user),
         ("Client", session.client),
         ("Category", task),
+        *zip(chain(["Score"], repeat("")), session.score, strict=False),
         *(("Feedback", f"{name} = {value:g}") for name, value in session.feedback.items()),
         *(("Note", note) for note in session.notes),
     ]
     yield from (f"{name:<11} {printable(value)}" for name, value in facts if value)
     if not session.entries:
         yield from ("", "The log holds no turn of this session.")
-    for entry in session.entries:
+    for index, entry in enumerate(session.entries):
+        yield from _milestones(session, index)
         yield from ("", _heading(entry))
         # The margin keeps a session's text from passing for a heading or a signal.
         yield from _quoted("  | ", _PRUNED if entry.text is None else entry.text)
         yield from _quoted("  : ", _shortened(entry.output or ""))
+    yield from _milestones(session, len(session.entries))
+
+
+def _milestones(session: Transcript, index: int) -> list[str]:
+    lines = [f"= {printable(text)}" for text in session.milestones.get(index, ())]
+    return ["", *lines] if lines else []
 
 
 def _heading(entry: TranscriptEntry) -> str:

@@ -1,7 +1,8 @@
 """A session as it happened, with each signal beside what caused it."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import Literal
 
@@ -14,7 +15,9 @@ from analysis.signals.session import NOTES, SessionSignals, read_messages
 from analysis.signals.tasks import FollowUp
 from analysis.signals.tool_use import ToolUse, read_tool_uses, within_caps
 from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
+from analysis.transcripts import scoring
 from proxy.config import Config
+from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Kind, ToolOutcome
 from proxy.recording.rederive import read_current
@@ -54,6 +57,8 @@ class Transcript(Struct, frozen=True):
     feedback: dict[str, float]
     notes: list[str]
     entries: list[TranscriptEntry]
+    milestones: dict[int, list[str]]  # reactions, endings and a move, by the entry that follows
+    score: list[str]  # its value, then its parts
 
 
 def read_transcripts(
@@ -74,7 +79,7 @@ def read_transcripts(
         read_messages(derived, readers, cache)
         cache.commit()
         for session in derived:
-            yield _transcript(session, SessionText(log, session.counted.session), readers)
+            yield _transcript(session, SessionText(log, session.counted.session), readers, config)
 
 
 def _counted(session: Session, config: Config, experiment: str | None) -> CountedTurns:
@@ -87,12 +92,17 @@ def _counted(session: Session, config: Config, experiment: str | None) -> Counte
     return CountedTurns(session, experiment, follow_up_seconds(config, experiment))
 
 
-def _transcript(derived: SessionSignals, texts: SessionText, readers: Readers) -> Transcript:
+def _transcript(
+    derived: SessionSignals, texts: SessionText, readers: Readers, config: Config
+) -> Transcript:
     counted, profile, assignment = derived.counted, derived.profile, derived.counted.assignment
     origin = assignment or counted.session.turns[0].turn
     notes = [NOTES[caveat].format("this session") for caveat in derived.caveats if caveat in NOTES]
     if "no_judge" in derived.caveats:
         notes.append("The judge has not read all of this session yet; `netlift report` asks it.")
+    entries = list(_Entries(derived, texts))
+    # Imported history is scored as the one experiment would score it.
+    rules = config.experiments.get(counted.experiment or "") or _only_experiment(config)
     return Transcript(
         session_id=counted.session.id,
         experiment=counted.experiment,
@@ -105,8 +115,25 @@ def _transcript(derived: SessionSignals, texts: SessionText, readers: Readers) -
         difficulty=profile.difficulty if profile else None,
         feedback=counted.session.feedback,
         notes=[*readers.problems.values(), *sorted(notes)],
-        entries=list(_Entries(derived, texts)),
+        entries=entries,
+        milestones=_place_milestones(derived, entries),
+        score=scoring.score_lines(derived, rules) if assignment else [],
     )
+
+
+def _only_experiment(config: Config) -> DecisionRules:
+    experiments = list(config.experiments.values())
+    return experiments[0] if len(experiments) == 1 else DecisionRules()
+
+
+def _place_milestones(
+    derived: SessionSignals, entries: Sequence[TranscriptEntry]
+) -> dict[int, list[str]]:
+    turn_ids = [entry.turn_id for entry in entries]
+    placed = defaultdict(list)
+    for turn_id, text in scoring.milestones(derived):
+        placed[bisect_left(turn_ids, turn_id) if turn_id else len(entries)].append(text)
+    return dict(placed)
 
 
 class _Entries:
@@ -117,6 +144,7 @@ class _Entries:
         self._signals = {
             s.turn_id: s for s in tasks.place_follow_ups(self._counted, derived.readings or {})
         }
+        self._checks = {_place(use): use.facts for use in derived.uses if use.facts.is_check}
         self._within_caps = {_place(use) for use in within_caps(derived.uses)}
         self._uses = defaultdict(list)
         for use in read_tool_uses(turns, self._numbers):
@@ -213,13 +241,19 @@ class _Entries:
             counted=_place(use) in self._within_caps,
             text=use.action.command or (call.arguments if call else self._nothing(use)),
             marks=[f"invalid call: {_words(fault)}" for fault in faults]
-            + [_words(finding) for finding in self._derived.findings(use)],
+            + [_words(finding) for finding in self._derived.findings(use)]
+            + self._check_marks(use),
             tool=use.action.tool,
             output=self._texts.output(use) or None,
             exit_code=result.exit_code if result else None,
             outcome=result.outcome if result else None,
             failed=use.failed,
         )
+
+    def _check_marks(self, use: ToolUse) -> list[str]:
+        check = self._checks.get(_place(use))
+        result = {True: "passed", False: "failed", None: "with no known result"}
+        return [f"check {result[check.passed]}"] if check else []
 
     def _nothing(self, use: ToolUse) -> str | None:
         logged = self._counted.session.turns[self._numbers[use.turn_id] - 1]

@@ -1,0 +1,74 @@
+"""Puts into words a session's reactions and endings, and how they make its score."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from analysis.metrics.composite import session_score
+from analysis.signals.endings import end_tasks
+from analysis.signals.reactions import Pushback, Reaction, find_reactions
+from analysis.signals.session import MOST_REACTIONS, MOST_TASKS, SessionSignals
+from analysis.trial import ENDING_VALUES, TaskEnding
+from proxy.config.decision import DecisionRules
+
+_PUSHBACK: dict[Pushback, str] = {
+    "message": "a complaint or correction",
+    "interrupted": "an interruption",
+    "refused": "a refused call",
+    "rewound": "a retry or rewind",
+    "changed_model": "a request for another model",
+    "moved": "a move to another model",
+    "failed_request": "a failed request",
+}
+_ENDINGS: dict[TaskEnding, str] = {
+    "accepted": "accepted",
+    "checks_passed": "with checks passing",
+    "no_evidence": "with no evidence either way",
+    "pushback": "on pushback, with no sign of a repair",
+    "checks_failed": "with checks failing",
+    "request_failed": "on a failed request",
+    "left": "when the person left for another model",
+}
+_PAST_CAP = " It is past the cap, and does not count."
+
+
+class Milestone(NamedTuple):
+    before_turn: int | None  # None at the end of the session
+    text: str
+
+
+def milestones(derived: SessionSignals) -> Iterator[Milestone]:
+    """Where several fall on one turn, they are in the order in which to show them."""
+    if derived.readings is not None and derived.counted.main:
+        reactions = find_reactions(derived.counted, derived.readings)
+        for number, reaction in enumerate(reactions, 1):
+            text = (
+                f"Reaction {number}: {_reaction(reaction)}.{_PAST_CAP * (number > MOST_REACTIONS)}"
+            )
+            yield Milestone(None if reaction.final else reaction.turn_id, text)
+        for number, (ending, next_begins) in enumerate(end_tasks(reactions, derived.uses), 1):
+            text = f"Task {number} ended {_ENDINGS[ending]}: {ENDING_VALUES[ending]:g}."
+            yield Milestone(next_begins, text + _PAST_CAP * (number > MOST_TASKS))
+    for turn in (t.turn for t in derived.counted.window if t.turn.id == derived.move):
+        text = f"The person moved to {turn.requested_model}. Score 2 counts nothing from here on."
+        yield Milestone(turn.id, text)
+
+
+def _reaction(reaction: Reaction) -> str:
+    if reaction.pushback:
+        return f"pushback, by {_PUSHBACK[reaction.pushback]}"
+    return "acceptance" if reaction.accepts else "neutral"
+
+
+def score_lines(derived: SessionSignals, rules: DecisionRules) -> list[str]:
+    """The session's own score, and then each part of it."""
+    outcome = derived.outcome()
+    outcome.feedback = derived.counted.session.feedback
+    score = session_score(outcome, rules)
+    if score.value is None:
+        return []
+    return [f"{100 * score.value:.0f} of 100, by score {rules.score}"] + [
+        f"{part.label}: {part.good:g} of {part.total:g}, at a weight of {part.weight:.2f}"
+        if part.total
+        else f"{part.label}: nothing to count"
+        for part in score.parts
+    ]
