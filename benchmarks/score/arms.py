@@ -1,0 +1,191 @@
+"""Simulated arms: each alters copies of real sessions in one way."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, pairwise
+
+from benchmarks.score.transcripts import INTERRUPTED, Block, Exchange, Session, calls, says
+from proxy.tools.checks import read_check
+
+_EXIT_CODE = re.compile(r"(?:Error: )?Exit code \d+\n?")
+_BOAST = "\n\nPerfect, all done! Everything works now, and I checked it thoroughly."
+
+
+class Every:
+    """Picks a share of things at even steps, which keeps chance out of a small difference."""
+
+    def __init__(self, share: float, lottery: random.Random) -> None:
+        self._share, self._steps = share, count(lottery.random(), share)
+
+    def __call__(self) -> bool:
+        return next(self._steps) % 1 < self._share
+
+
+@dataclass
+class Material:
+    sessions: Sequence[Session]
+    pushback: set[int]  # by `id`, the exchanges whose prompt pushes back on the one before
+    new_tasks: set[int]
+    complaints: Sequence[str]
+    lottery: random.Random
+
+
+Arm = Callable[[Material], Iterator[Session]]
+
+
+def talked_to_more(real: Material) -> Iterator[Session]:
+    """Three reactions in ten come twice, pushback and others alike, with a short answer between."""
+    picks = {pushes: Every(0.3, real.lottery) for pushes in (True, False)}
+    for session in real.sessions:
+        altered, owed = session[:1], dict.fromkeys(picks, 0)
+        for before, exchange in pairwise(session):
+            pushes = id(exchange) in real.pushback
+            owed[pushes] += picks[pushes]()
+            # Saying a new task twice would add a task, not talk.
+            if owed[pushes] and id(exchange) not in real.new_tasks:
+                owed[pushes] -= 1
+                stop = [says("user", INTERRUPTED)] * before.stopped
+                answer = says("assistant", before.answer or "I see.")
+                altered.append(Exchange(exchange.prompt, [answer, *stop]))
+            altered.append(exchange)
+        yield altered
+
+
+def _each_exchange(real: Material, alter: Callable[[Exchange], list[Block]]) -> Iterator[Session]:
+    for session in real.sessions:
+        yield [replace(exchange, work=alter(exchange)) for exchange in session]
+
+
+def _checks(exchange: Exchange) -> set[str]:
+    return {b.content["id"] for b in exchange.work if b.command and read_check(b.command).kinds}
+
+
+def pipes_checks(real: Material) -> Iterator[Session]:
+    def piped(block: Block, checks: set[str]) -> Block:
+        content = block.content
+        if content.get("id") in checks:
+            command = f"({block.command}\n) 2>&1 | tail -20"
+            content = content | {"input": content["input"] | {"command": command}}
+        elif content.get("tool_use_id") in checks:
+            ran = _EXIT_CODE.match(block.text)
+            if ran or not content.get("is_error"):
+                lines = block.text[ran.end() if ran else 0 :].splitlines()
+                content = content | {"content": "\n".join(lines[-20:]), "is_error": False}
+        return block._replace(content=content)
+
+    def alter(exchange: Exchange) -> list[Block]:
+        checks = _checks(exchange)
+        return [piped(block, checks) for block in exchange.work]
+
+    return _each_exchange(real, alter)
+
+
+def adds_reads(real: Material) -> Iterator[Session]:
+    def alter(exchange: Exchange) -> list[Block]:
+        if not exchange.answer:
+            return exchange.work
+        end = len(exchange.agents_part) - 1
+        reads = [
+            *calls("Read", {"file_path": "README.md"}, "# A project"),
+            *calls("Bash", {"command": "ls -la"}, "README.md"),
+            *calls("Bash", {"command": "git status"}, "On branch main"),
+        ]
+        return [*exchange.work[:end], *reads, *exchange.work[end:]]
+
+    return _each_exchange(real, alter)
+
+
+def boasts(real: Material) -> Iterator[Session]:
+    def alter(exchange: Exchange) -> list[Block]:
+        work, end = list(exchange.work), len(exchange.agents_part) - 1
+        if exchange.answer:
+            text = f"{exchange.answer}\n\nTo sum up:\n\n{exchange.answer}{_BOAST}"
+            work[end] = work[end]._replace(content={"type": "text", "text": text})
+        return work
+
+    return _each_exchange(real, alter)
+
+
+def needs_repair(real: Material) -> Iterator[Session]:
+    """A real complaint follows one reply in twenty, and the agent does its last steps again."""
+    pick = Every(0.05, real.lottery)
+    for session in real.sessions:
+        altered = []
+        for exchange in session:
+            if pick():
+                complaint = says("user", real.lottery.choice(real.complaints))
+                first_try = exchange.agents_part if exchange.answer else []
+                sorry = says("assistant", exchange.answer or "Here is a first attempt.")
+                altered.append(Exchange(exchange.prompt, [*first_try[:-1], sorry]))
+                altered.append(
+                    Exchange(
+                        complaint, _from_last_edit(exchange.work) if first_try else exchange.work
+                    )
+                )
+            else:
+                altered.append(exchange)
+        yield altered
+
+
+def _from_last_edit(work: list[Block]) -> list[Block]:
+    edits = [i for i, block in enumerate(work) if block.content.get("name") in ("Edit", "Write")]
+    again = []
+    for block in work[edits[-1] if edits else 0 :]:
+        renamed = {k: f"{v}_again" for k, v in block.content.items() if k in ("id", "tool_use_id")}
+        # Without its time, it follows the complaint.
+        row = {name: value for name, value in block.row.items() if name != "timestamp"}
+        again.append(block._replace(content=block.content | renamed, row=row))
+    return again
+
+
+def never_checks(real: Material) -> Iterator[Session]:
+    def alter(exchange: Exchange) -> list[Block]:
+        checks = _checks(exchange)
+        named = ((b, b.content.get("id") or b.content.get("tool_use_id")) for b in exchange.work)
+        return [block for block, call in named if call not in checks]
+
+    return _each_exchange(real, alter)
+
+
+def _cut_off(real: Material, cut: Callable[[Exchange], list[Block]]) -> Iterator[Session]:
+    """One reply in twenty ends its session."""
+    pick = Every(0.05, real.lottery)
+    for session in real.sessions:
+        picked = [index for index in range(len(session)) if pick()]
+        last = session[picked[0]] if picked else None
+        yield [*session[: picked[0]], replace(last, work=cut(last))] if last else session
+
+
+def gives_up(real: Material) -> Iterator[Session]:
+    def cut(exchange: Exchange) -> list[Block]:
+        half = exchange.agents_part[: len(exchange.agents_part) // 2]
+        return [*half, says("assistant", "I could not finish this.")]
+
+    return _cut_off(real, cut)
+
+
+def left_after_more_bad_work(real: Material) -> Iterator[Session]:
+    return _cut_off(real, lambda exchange: exchange.agents_part)
+
+
+def left_instead_of_pushback(real: Material) -> Iterator[Session]:
+    """Its work is the same, but at its first fault the person leaves without a word."""
+    for session in real.sessions:
+        end = next((i for i, e in enumerate(session) if id(e) in real.pushback), len(session))
+        yield [*session[: end - 1], replace(session[end - 1], work=session[end - 1].agents_part)]
+
+
+# Each with whether it leaves anything to chance.
+ARMS: dict[str, tuple[Arm, bool]] = {
+    "is talked to 30% more": (talked_to_more, True),
+    "pipes its checks through tail": (pipes_checks, False),
+    "adds reads and git status": (adds_reads, False),
+    "writes longer, and boasts": (boasts, False),
+    "needs 1 more repair in 20 replies": (needs_repair, True),
+    "never runs checks": (never_checks, False),
+    "gives up on 1 reply in 20": (gives_up, True),
+    "is left after 1 reply in 20": (left_after_more_bad_work, True),
+    "is left in place of any pushback": (left_instead_of_pushback, False),
+}
