@@ -6,6 +6,7 @@ from proxy.config import parse_duration
 from proxy.errors import NetliftError
 
 Moment = str | datetime | date | timedelta
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 
 
 def read_window(
@@ -36,7 +37,7 @@ def in_words(span: timedelta) -> str:
 
 def _read(name: str, given: Moment, now: datetime, into_day: timedelta) -> datetime:
     try:
-        moment = _parse(given.strip()) if isinstance(given, str) else given
+        moment = _parse(given.strip().lower(), now) if isinstance(given, str) else given
         if isinstance(moment, timedelta):
             return now - moment
         if isinstance(moment, datetime):
@@ -45,11 +46,15 @@ def _read(name: str, given: Moment, now: datetime, into_day: timedelta) -> datet
     except (ValueError, OverflowError):
         raise NetliftError(
             f"cannot read {name} {str(given)[:60]!r}; write a time ago (7d, 12h), a date "
-            "(2026-03-01) or a timestamp (2026-03-01T09:00:00Z)"
+            "(2026-03-01, today, yesterday) or a timestamp (2026-03-01T09:00:00Z, now)"
         ) from None
 
 
-def _parse(text: str) -> datetime | date | timedelta:
+def _parse(text: str, now: datetime) -> datetime | date | timedelta:
+    if text == "now":
+        return now
+    if text in _DAYS_AGO:
+        return now.astimezone(UTC).date() - timedelta(days=_DAYS_AGO[text])
     try:
         return parse_duration(text)
     except ValueError:

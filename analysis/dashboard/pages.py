@@ -1,11 +1,16 @@
 """The dashboard's pages, drawn from the report's templates."""
 
-from analysis.dashboard.selection import PARAMETERS, select
-from analysis.dashboard.view import View
+from dataclasses import replace
+from functools import partial
+
+from analysis.dashboard.selection import PARAMETERS, matching, select
+from analysis.dashboard.view import FILTERS, View, check_name
 from analysis.render.page import templates
 from analysis.report import build_report
 from analysis.report.study import Study
 from analysis.transcripts import read_transcripts
+from analysis.transcripts.listing import first_prompts
+from analysis.transcripts.search import search
 from proxy.errors import NetliftError
 from proxy.store.log import Log, LogUnavailable
 from proxy.store.reader import find_session
@@ -18,10 +23,17 @@ class NotFound(NetliftError):
 def _draw(name: str, view: View | None, action: str | None, **values: object) -> str:
     """`action` is the page that the filters lead to; None hides them."""
     shared = {"live": True, "view": view, "link": view and view.link, "action": action}
-    return templates.get_template(f"{name}.html").render({"kept": {}} | shared | values)
+    kept = {key: view.query[key] for key in PARAMETERS if key in view.query} if view else {}
+    return templates.get_template(f"{name}.html").render({"kept": kept} | shared | values)
+
+
+def _check_parameters(view: View, *own: str) -> None:
+    for key in view.query:
+        check_name("parameter", key, ("experiment", *FILTERS, *own))
 
 
 def report(view: View) -> str:
+    _check_parameters(view)
     scope = view.scope
     found = build_report(
         view.trial,
@@ -37,19 +49,21 @@ def report(view: View) -> str:
 
 
 def sessions(view: View) -> str:
-    scope = view.scope
+    _check_parameters(view, *PARAMETERS, "page")
+    query, scope = view.query, view.scope
     study = Study(view.trial, view.settings, scope)
-    return _draw(
-        "sessions",
-        view,
-        "sessions",
-        selection=select(study, view.query),
-        kept={key: view.query[key] for key in PARAMETERS if key in view.query},
-        waiting=0 if scope.include_open else study.open,
-    )
+    with Log(view.config.storage.url) as log:
+        found_ids = search(log, query["search"]) if "search" in query else None
+        selection = select(study, query, found_ids, partial(first_prompts, log))
+    waiting = 0
+    if study.open and not scope.include_open:
+        with_open = Study(view.trial, view.settings, replace(scope, include_open=True))
+        waiting = len(matching(with_open, query, found_ids)) - selection.total
+    return _draw("sessions", view, "sessions", selection=selection, waiting=waiting)
 
 
 def transcript(view: View) -> str:
+    _check_parameters(view, *PARAMETERS, "page", "id")
     if "id" not in view.query:
         raise NotFound("the address names no session")
     with Log(view.config.storage.url) as log:
@@ -63,5 +77,9 @@ def transcript(view: View) -> str:
     return _draw("transcript", view, None, transcript=found)
 
 
-def problem(view: View | None, message: str) -> str:
-    return _draw("problem", view, "", message=message)
+def missing(view: View) -> str:
+    raise NotFound("there is no such page")
+
+
+def problem(view: View | None, action: str | None, message: str) -> str:
+    return _draw("problem", view, action, message=message)

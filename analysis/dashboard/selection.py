@@ -1,9 +1,10 @@
 """The sessions behind a figure."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 
+from analysis.dashboard.view import check_name
 from analysis.metrics.table import category_of
 from analysis.render import wording
 from analysis.render.grid import Cell, Grid, cells
@@ -12,6 +13,7 @@ from analysis.trial import HumanSignals, SessionOutcome
 from proxy.errors import NetliftError
 
 PAGE_SIZE = 50
+_PROMPT_CHARACTERS = 90
 
 _SILENCE = HumanSignals()
 _TRAITS: dict[str, Callable[[SessionOutcome, HumanSignals], object]] = {
@@ -36,7 +38,7 @@ _TESTS: dict[str, Callable[[SessionOutcome, str], object]] = {
     "finding": lambda s, name: name in s.command_findings,
     "trait": lambda s, name: _TRAITS[name](s, s.human or _SILENCE),
 }
-PARAMETERS = (*_TESTS, "level", "metric")
+PARAMETERS = (*_TESTS, "level", "metric", "search")
 
 
 @dataclass(frozen=True)
@@ -53,36 +55,70 @@ def _monday(session: SessionOutcome) -> str:
     return str(day - timedelta(days=day.weekday()))
 
 
-def select(study: Study, query: Mapping[str, str]) -> Selection:
-    """Lowest first on a metric or a posted value, and otherwise newest first."""
+def select(
+    study: Study,
+    query: Mapping[str, str],
+    found_ids: Container[str] | None = None,
+    first_prompts: Callable[[list[str]], Mapping[str, str | None]] = dict.fromkeys,
+) -> Selection:
+    """Lowest first on a metric or a posted value, and otherwise newest first.
+
+    `found_ids` are the results of a search.
+    """
     metrics = {metric.key: metric for metric in study.metrics}
-    for key, known in (("metric", metrics), ("trait", _TRAITS)):
-        if key in query and query[key] not in known:
-            raise NetliftError(f"there is no {key} {query[key]!r}; use {', '.join(known)}")
-    tests = [(test, query[key]) for key, test in _TESTS.items() if key in query]
-    found = [
-        session
-        for session in reversed(study.enrolled.sessions)
-        if all(test(session, value) for test, value in tests)
-        and ("level" not in query or session.levels.get(query.get("factor", "")) == query["level"])
-    ]
+    for key, known in _known_values(study, query).items():
+        if key in query:
+            check_name(key, query[key], known)
+    found = matching(study, query, found_ids)
     heading, values = _values(study, query)
     by_value = "metric" in query or "feedback" in query
     if by_value:
-        found = [session for session in found if session.session_id in values]
         found.sort(key=lambda session: values[session.session_id][0])
     pages = max(1, -(-len(found) // PAGE_SIZE))
     page = min(_page(query), pages)
     shown = found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]
-    rows = [_row(session, values.get(session.session_id)) for session in shown]
-    header = cells("Began", "Arm", "Category", "What happened", heading, "Turns", "Cost")
+    prompts = first_prompts([session.session_id for session in shown])
+    origin = {key: query[key] for key in (*PARAMETERS, "page") if key in query}
+    rows = [_row(s, values.get(s.session_id), prompts[s.session_id], origin) for s in shown]
+    header = cells("Session", "Arm", heading, "First prompt", "What happened", "Turns", "Cost")
     conditions = [
         f"{key}: {metrics[value].label if key == 'metric' else value}"
         for key in ("category", *PARAMETERS)
         if (value := query.get(key))
     ]
     conditions.append("lowest first" if by_value else "newest first")
-    return Selection(conditions, len(found), page, pages, Grid("", header, rows, 4))
+    return Selection(conditions, len(found), page, pages, Grid("", header, rows, 5))
+
+
+def matching(
+    study: Study, query: Mapping[str, str], found_ids: Container[str] | None
+) -> list[SessionOutcome]:
+    """Newest first."""
+    tests = [(test, query[key]) for key, test in _TESTS.items() if key in query]
+    measured = _values(study, query)[1] if "metric" in query else None
+    return [
+        session
+        for session in reversed(study.enrolled.sessions)
+        if all(test(session, value) for test, value in tests)
+        and ("level" not in query or session.levels.get(query.get("factor", "")) == query["level"])
+        and all(ids is None or session.session_id in ids for ids in (found_ids, measured))
+    ]
+
+
+def _known_values(study: Study, query: Mapping[str, str]) -> dict[str, Collection[str]]:
+    sessions = study.trial.sessions
+    factors = [item for epoch in study.trial.epochs for item in epoch.factors.items()]
+    levels = (factor.definitions for name, factor in factors if name == query.get("factor"))
+    return {
+        "metric": [metric.key for metric in study.metrics],
+        "trait": _TRAITS,
+        "arm": study.names,
+        "client": sorted({session.client or "unknown" for session in sessions}),
+        "category": sorted({category_of(session) for session in sessions}),
+        "feedback": sorted({name for session in sessions for name in session.feedback}),
+        "factor": dict(factors),
+        "level": sorted({level for definitions in levels for level in definitions}),
+    }
 
 
 def _page(query: Mapping[str, str]) -> int:
@@ -112,14 +148,26 @@ def _values(study: Study, query: Mapping[str, str]) -> tuple[str, dict[str, tupl
     }
 
 
-def _row(session: SessionOutcome, value: tuple[float, str] | None) -> list[Cell]:
+def _row(
+    session: SessionOutcome,
+    value: tuple[float, str] | None,
+    prompt: str | None,
+    origin: Mapping[str, str],
+) -> list[Cell]:
+    """The link carries the list's own conditions, so that the transcript can lead back."""
     began = wording.minute(wording.utc(session.started_at))
     return [
-        Cell(began, behind={"id": session.session_id}),
-        *cells(session.arm, category_of(session), ", ".join(_events(session))),
-        *cells(value[1] if value else wording.MISSING, wording.count(session.turns)),
+        Cell(session.session_id[:8], began, behind={**origin, "id": session.session_id}),
+        *cells(session.arm, value[1] if value else wording.MISSING),
+        Cell(_opening(prompt), category_of(session)),
+        *cells(", ".join(_events(session)), wording.count(session.turns)),
         Cell(wording.dollars(session.cost_usd)),
     ]
+
+
+def _opening(prompt: str | None) -> str:
+    words = " ".join((prompt or "").split())
+    return words[:_PROMPT_CHARACTERS] + "…" * (len(words) > _PROMPT_CHARACTERS) or wording.MISSING
 
 
 def _events(session: SessionOutcome) -> list[str]:

@@ -25,7 +25,15 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-store",
 }
-_PAGES = {"/": pages.report, "/sessions": pages.sessions, "/transcript": pages.transcript}
+_PAGES = {
+    "/": pages.report,
+    "/report": pages.report,
+    "/sessions": pages.sessions,
+    "/transcript": pages.transcript,
+    "/{other}": pages.missing,
+}
+# Where the filters lead from an error, so that correcting one keeps the rest.
+_ACTIONS: dict[object, str] = {pages.report: "", pages.sessions: "sessions"}
 
 Page = Callable[[View], str]
 
@@ -72,10 +80,10 @@ def _build_app(config_path: Path, defaults: Mapping[str, str], token: str) -> we
             return 200, page(view)
         except NetliftError as error:
             status = {LogUnavailable: 503, pages.NotFound: 404}.get(type(error), 400)
-            return status, pages.problem(view, str(error))
+            return status, pages.problem(view, _ACTIONS.get(page), str(error))
         except Exception:
             logging.exception("a page failed")
-            return 500, pages.problem(None, "This page failed; the dashboard's output says why")
+            return 500, pages.problem(None, None, "This page failed; the dashboard's output says why")
 
     def handler(page: Page) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:

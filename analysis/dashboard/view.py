@@ -1,9 +1,12 @@
 """What one request asks to see."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from functools import cached_property
 from urllib.parse import urlencode
+
+from pydantic import TypeAdapter, ValidationError
 
 from analysis.metrics.table import category_of
 from analysis.report.build import SIMULATED_MODEL
@@ -14,7 +17,15 @@ from analysis.window import read_window
 from proxy.config import Config
 from proxy.errors import NetliftError
 
-_FILTERS = ("since", "until", "category", "baseline", "open")
+FILTERS = ("since", "until", "category", "baseline", "open")
+
+
+def check_name(kind: str, name: str, known: Collection[str]) -> None:
+    """A misspelt name must not look like a lack of sessions."""
+    if name not in known:
+        nearest = get_close_matches(name, known, n=1)
+        hint = f"the nearest is {nearest[0]}" if nearest else f"use {', '.join(known)}"
+        raise NetliftError(f"there is no {kind} {name[:100]!r}{f'; {hint}' if known else ''}")
 
 
 class View:
@@ -30,6 +41,10 @@ class View:
         self.simulated = all(
             a.model.startswith(SIMULATED_MODEL) for a in self.settings.arms.values()
         )
+        try:
+            self.include_open = TypeAdapter(bool).validate_python(query.get("open", False))
+        except ValidationError:
+            raise NetliftError("open must be true or false") from None
         # Taken before the log is read, so that no session counts as finished with turns unread.
         self.now = datetime.now(UTC)
         # The filters' choices, which grow once the log is read.
@@ -47,11 +62,11 @@ class View:
     @cached_property
     def scope(self) -> Scope:
         window = read_window(self.query.get("since"), self.query.get("until"), self.now)
-        return Scope(self.now, *window, self.query.get("category"), "open" in self.query)
+        return Scope(self.now, *window, self.query.get("category"), self.include_open)
 
     def address(self, path: str, extra: Mapping[str, str] | None = None) -> str:
         """Keeps the filters. Relative, so that a reverse proxy may serve it under a prefix."""
-        kept = {key: self.query[key] for key in _FILTERS if key in self.query}
+        kept = {key: self.query[key] for key in FILTERS if key in self.query}
         query = {"experiment": self.experiment, **kept, **(extra or {})}
         return f"./{path}?{urlencode({k: v for k, v in query.items() if v}, errors='replace')}"
 

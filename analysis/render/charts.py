@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -9,10 +10,10 @@ from matplotlib.transforms import Bbox
 from rich.cells import cell_len
 
 from analysis.render import summary, wording
-from analysis.render.svg import BAD, CELL_WIDTH, GOOD, INK, MUTED, PAPER, canvas, inline, label
+from analysis.render.svg import BAD, CELL_WIDTH, GOOD, INK, MUTED, PAPER, canvas, inline, label, labels
 from analysis.report.model import ArmReport, Estimate, Point, Report
 
-WIDE, HALF, NARROW = 940, 450, 330
+WIDE, HALF, NARROW = 940, 450, 310
 
 
 def _look(estimate: Estimate, report: Report) -> tuple[str, str]:
@@ -44,7 +45,7 @@ def _range(values: Sequence[float | None]) -> tuple[float, float]:
 def forest(report: Report, width: int) -> Markup:
     """On a phone each name sits above its line, which leaves the line the whole width."""
     arms, wide = summary.ranked(report), width == WIDE
-    names = [label(arm.name, 32) for arm in arms]
+    names = labels([arm.name for arm in arms], 32)
     estimates = [arm.metrics["composite"] for arm in arms]
     figures = [wording.signed(found.net_improvement) for found in estimates]
     left, right = (max(map(cell_len, names)) * CELL_WIDTH + 22, 64) if wide else (14, 14)
@@ -65,7 +66,11 @@ def forest(report: Report, width: int) -> Markup:
         extent = [value for found in estimates for value in _extent(found)]
         if not _has_intervals(estimates):
             extent += [-50, 50]  # or two marks that chance parted would fill the scale
-        axes.axvline(0, color=INK, lw=1)
+        if wide:
+            axes.axvline(0, color=INK, lw=1)
+        else:  # only beside the marks, or it would cross the names
+            rows = np.arange(len(arms))
+            axes.vlines(rows * 0, rows - 0.14, rows + 0.33, color=INK, lw=1)
         axes.set_xlim(_range(extent))
         axes.set_ylim(len(arms) - (0.5 if wide else 0.67), -0.5 if wide else -0.7)
         axes.set_yticks([] if wide else [row + 0.33 for row in range(len(arms) - 1)], [])
@@ -103,7 +108,7 @@ def _extent(found: Estimate) -> list[float | None]:
     ]
 
 
-def trade_offs(report: Report) -> dict[str, Markup]:
+def trade_offs(report: Report, width: int) -> dict[str, Markup]:
     """By caption, for the measures that at least two arms have."""
     measures: dict[str, tuple[Callable[[ArmReport], float | None], Callable[[float], str]]] = {
         "Cost of a session": (lambda arm: arm.cost.per_session_usd, lambda x: f"${x:g}"),
@@ -121,7 +126,7 @@ def trade_offs(report: Report) -> dict[str, Markup]:
             and (y := arm.metrics["composite"].net_improvement) is not None
         ]
         if len(spots) > 1 and _has_intervals(arm.metrics["composite"] for arm, _, _ in spots):
-            charts[title] = _scatter(report, spots, title, unit, f"trade{index}")
+            charts[title] = _scatter(report, spots, title, unit, width, f"trade{width}-{index}")
     return charts
 
 
@@ -130,10 +135,11 @@ def _scatter(
     spots: Sequence[tuple[ArmReport, float, float]],
     title: str,
     unit: Callable[[float], str],
+    width: int,
     name: str,
 ) -> Markup:
     estimates = [arm.metrics["composite"] for arm, _, _ in spots]
-    with canvas(HALF, 250 if len(spots) < 6 else 400, 56, 14, 50) as axes:
+    with canvas(width, 250 if len(spots) < 6 else 400, 56, 14, 50) as axes:
         for (_, x, y), found in zip(spots, estimates, strict=True):
             if found.low is not None and found.high is not None:
                 axes.plot([x, x], [found.low, found.high], color=_look(found, report)[0], lw=1.3)
@@ -141,12 +147,13 @@ def _scatter(
         axes.axhline(0, color=MUTED, lw=0.8)
         axes.set_xlim(0, max(x for _, x, _ in spots) * 1.2 or 1)
         axes.set_ylim(_range([value for found in estimates for value in _extent(found)[:3]]))
-        axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_locator(MaxNLocator(width // 90, steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(lambda x, _: unit(x))
         _points_axis(axes, 6)
         axes.set_xlabel(title, labelpad=8)
         axes.set_ylabel("Net improvement")
-        _name_spots(axes, [(label(arm.name, 20), x, y) for arm, x, y in spots])
+        names = labels([arm.name for arm, _, _ in spots], 20)
+        _name_spots(axes, [(text, x, y) for text, (_, x, y) in zip(names, spots, strict=True)])
         return inline(axes, name, f"Net improvement against {title.lower()}, for each arm")
 
 
@@ -203,9 +210,8 @@ def timelines(report: Report) -> dict[str, Markup]:
     settled = [p for points in series.values() for p in points[len(points) // 8 :]]
     limits = _range([value for point in settled for value in _extent(point.estimate)])
     times = [point.end.timestamp() for points in series.values() for point in points]
-    width = HALF if len(series) in (1, 2, 4) else NARROW
     return {
-        name: _timeline(name, points, (min(times), max(times)), limits, width, f"time{index}")
+        name: _timeline(name, points, (min(times), max(times)), limits, f"time{index}")
         for index, (name, points) in enumerate(series.items())
     }
 
@@ -215,7 +221,6 @@ def _timeline(
     points: Sequence[Point],
     period: tuple[float, float],
     limits: tuple[float, float],
-    width: int,
     name: str,
 ) -> Markup:
     def series(field: str) -> list[float]:
@@ -223,7 +228,7 @@ def _timeline(
         return [float("nan") if value is None else value for value in values]
 
     times, (start, end) = [point.end.timestamp() for point in points], period
-    with canvas(width, width * 0.46, 38, 28, 26) as axes:
+    with canvas(NARROW, 150, 38, 28, 26) as axes:
         for low, high, alpha in (
             ("sequential_low", "sequential_high", 0.14),
             ("low", "high", 0.26),

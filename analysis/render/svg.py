@@ -2,8 +2,9 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from os.path import commonprefix
 from xml.etree import ElementTree
 
 import matplotlib.style
@@ -52,6 +53,19 @@ def canvas(width: float, height: float, left: float, right: float, bottom: float
         figure = Figure(figsize=(width / 72, height / 72), dpi=72)
         inner = (width - left - right) / width, (height - bottom - 8) / height
         yield figure.add_axes((left / width, bottom / height, *inner))
+
+
+def labels(names: Sequence[str], room: int) -> list[str]:
+    """Names that would be cut to the same label begin just before they differ instead."""
+    short = [label(name, room) for name in names]
+    for clash in {text for text in short if short.count(text) > 1}:
+        rows = [row for row, text in enumerate(short) if text == clash]
+        start = len(commonprefix([names[row] for row in rows])) - room // 4
+        if start > 1:
+            rests = labels([f"…{names[row][start:]}" for row in rows], room)
+            for row, text in zip(rows, rests, strict=True):
+                short[row] = text
+    return short
 
 
 def label(name: str, room: int) -> str:

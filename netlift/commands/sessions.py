@@ -8,6 +8,7 @@ import click
 from analysis.render import sessions as display
 from analysis.transcripts import read_transcripts
 from analysis.transcripts.listing import list_sessions
+from analysis.transcripts.search import search
 from analysis.window import read_window
 from netlift.options import config_option, since_option, until_option
 from netlift.output import open_output
@@ -21,6 +22,12 @@ from proxy.store.reader import find_session
 @config_option
 @click.option("--experiment", metavar="NAME", help="Only this experiment's sessions or signals.")
 @click.option("--arm", metavar="NAME", help="Only this arm's sessions.")
+@click.option(
+    "--search",
+    "text",
+    metavar="TEXT",
+    help="Only sessions with this id, typed phrase, command or commit.",
+)
 @since_option
 @until_option
 @click.option(
@@ -36,6 +43,7 @@ def command(
     config_path: Path,
     experiment: str | None,
     arm: str | None,
+    text: str | None,
     since: str | None,
     until: str | None,
     limit: int,
@@ -44,8 +52,8 @@ def command(
 
     ID is a session's id, the start of one, or the name that its client gave it.
     """
-    if session is not None and (arm or since or until):
-        raise click.UsageError("--arm, --since and --until filter the list; drop them or the ID")
+    if session is not None and (arm or text or since or until):
+        raise click.UsageError("--arm, --search, --since and --until filter the list; drop them or the ID")
     if not all(name.isprintable() for name in (session, experiment, arm) if name):
         raise click.UsageError("an ID, an experiment or an arm is named in printable text")
     start, end = read_window(since, until, datetime.now(UTC))
@@ -53,7 +61,7 @@ def command(
     with Log(config.storage.url) as log:
         if session is None:
             rows = list_sessions(
-                log, experiment=experiment, arm=arm, since=start, until=end, limit=limit + 1
+                log, experiment=experiment, arm=arm, since=start, until=end, limit=limit + 1, among=search(log, text) if text else None
             )
             lines = display.table(rows[:limit])
             if not rows:

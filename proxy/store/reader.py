@@ -110,7 +110,7 @@ def _read_batch(connection: Connection, ids: list[str]) -> list[Session]:
 def _add_human_texts(
     connection: Connection, turns: dict[int, LoggedTurn], prompts: Sequence[Any]
 ) -> None:
-    contents = _read_contents(connection, {row.content for row in prompts})
+    contents = read_contents(connection, {row.content for row in prompts})
     typed: dict[int, list[str]] = defaultdict(list)
     seen = set()
     for row in prompts:
@@ -124,7 +124,7 @@ def _add_human_texts(
         turns[turn_id].human_text = "\n".join(texts).strip() if turns[turn_id].manifest else ""
 
 
-def _read_contents(connection: Connection, hashes: Iterable[bytes]) -> dict[bytes, Any]:
+def read_contents(connection: Connection, hashes: Iterable[bytes]) -> dict[bytes, Any]:
     table = TABLES["contents"]
     decompress = zstandard.ZstdDecompressor().decompress
     contents = {}
@@ -161,7 +161,7 @@ def read_bodies(log: Log, session: Session, *, only_new: bool = False) -> dict[i
     }
     needed = {part for m in manifests.values() for part in m.parts if isinstance(part, bytes)}
     with log.transaction() as connection:
-        contents = _read_contents(connection, needed)
+        contents = read_contents(connection, needed)
     hashes: dict[int | None, list[bytes]] = {None: []}
     bodies = {}
     children = Counter(manifest.parent_id for manifest in manifests.values())

@@ -50,5 +50,5 @@ def test_pages_hold_each_session_once_and_the_lowest_first():
     rows = [row for page in pages for row in page]
     assert len(pages[0]) == PAGE_SIZE
     assert len({row[0].behind["id"] for row in rows}) == len(rows) == REPORT.arm("v1").sessions
-    scores = [int(row[4].text) for row in rows]
+    scores = [int(row[2].text) for row in rows]
     assert scores == sorted(scores)
