@@ -26,6 +26,8 @@ ENDING_VALUES: dict[TaskEnding, float] = {
     "request_failed": 0.0,
     "left": 0.0,
 }
+# Findings in a command. The others make it fail, which reliability already counts.
+UNSAFE = frozenset({"unchecked_destructive", "unquoted_expansion", "blind_repeat"})
 
 
 class HumanSignals(Struct, gc=False, omit_defaults=True):

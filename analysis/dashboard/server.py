@@ -83,7 +83,9 @@ def _build_app(config_path: Path, defaults: Mapping[str, str], token: str) -> we
             return status, pages.problem(view, _ACTIONS.get(page), str(error))
         except Exception:
             logging.exception("a page failed")
-            return 500, pages.problem(None, None, "This page failed; the dashboard's output says why")
+            return 500, pages.problem(
+                None, None, "This page failed; the dashboard's output says why"
+            )
 
     def handler(page: Page) -> Callable[[web.Request], Awaitable[web.Response]]:
         async def handle(request: web.Request) -> web.Response:

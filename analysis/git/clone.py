@@ -20,6 +20,10 @@ from proxy.errors import NetliftError
 LARGEST_FILE = 1 << 20
 
 _REFS = ("refs/heads", "refs/remotes", "refs/tags", "refs/pull", "refs/merge-requests")
+_HOSTED = re.compile(
+    r"(?:(?:https?|ssh|git)://(?:[^/]*@)?|[\w.-]+@)(?P<host>[\w.-]+\.\w+)(?::\d+/|[:/])"
+    r"(?P<path>[\w./-]+?)(?:\.git)?/?"
+)
 _USUAL_MAINS = ("main", "master", "trunk")
 _SETTINGS = r"^(remote\..*\.(url|promisor)|extensions\.partialclone)$"
 _OWN_VARIABLES = ("GIT_CONFIG", "GIT_EXEC_PATH")  # the rest could point git at another repository
@@ -118,6 +122,12 @@ class Clone:
         """0 unless the clone is shallow."""
         cuts = self._log(self.boundary, "--no-walk") if self.boundary else []
         return max((commit.committed_at for commit in cuts), default=0)
+
+    @property
+    def address(self) -> str | None:
+        """Its first remote as a web address, without any password."""
+        hosted = filter(None, map(_HOSTED.fullmatch, self.remotes))
+        return next((f"https://{remote['host']}/{remote['path']}" for remote in hosted), None)
 
     def known_until(self, history: Sequence[Commit]) -> float:
         """When it was last in step with its remote. With no remote, it is the repository itself."""

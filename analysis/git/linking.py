@@ -13,6 +13,7 @@ from analysis.git.clone import LARGEST_FILE, Clone, Commit, FileDiff, open_clone
 from analysis.git.coverage import covered_sessions, named_by
 from analysis.git.matching import ROUNDING_SECONDS, Change, Matcher
 from analysis.git.model import VERSION, Repository, Sighting, Trace
+from analysis.metrics.definitions import wait_for
 from analysis.progress import progress
 from proxy.config import Config
 from proxy.store.feedback import pass_on_to_sessions
@@ -62,7 +63,7 @@ def follow_new_edits(log: Log) -> None:
 
 
 def read_clone(log: Log, config: Config, path: Path, branch: str | None = None) -> CloneSummary:
-    horizon = max([_SHORTEST_HORIZON, *longest_waits(config)])
+    horizon = max([_SHORTEST_HORIZON, *_waits(config)])
     with open_clone(path) as clone:
         tip = clone.main_tip(branch or config.git.main_branch)
         follow_new_edits(log)
@@ -72,8 +73,9 @@ def read_clone(log: Log, config: Config, path: Path, branch: str | None = None) 
     return summary
 
 
-def longest_waits(config: Config) -> list[float]:
-    return []
+def _waits(config: Config) -> Iterator[float]:
+    for rules in config.experiments.values():
+        yield from (wait_for(rules, key).total_seconds() for key in ("committed", "kept"))
 
 
 class _Run:
@@ -117,6 +119,7 @@ class _Run:
             self._main_line = self._new_main_line()
             moved = sorted(at for _, at in self._main_line.items() ^ stored.main_line.items())
             stored.path, stored.main_line = str(clone.path), self._main_line
+            stored.address = clone.address or stored.address
             stored.known_until = max(known_until, stored.known_until)
 
         unread = self._unread(changed)

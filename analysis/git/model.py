@@ -75,6 +75,7 @@ class Repository(Struct):
     """One project, in however many clones."""
 
     path: str  # of the freshest clone
+    address: str | None = None  # of its pages on the web
     settings: str = ""  # what `commits` and `sessions` were read with
     known_until: float = 0
     complete_from: float = 0  # before this, the clone lacks history or files

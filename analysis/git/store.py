@@ -119,6 +119,16 @@ def count_links(log: Log, repository: str) -> tuple[int, int]:
     return row[0], row[1]
 
 
+def commit_pages(log: Log, session_id: str) -> dict[str, str | None]:
+    """The session's commits, oldest first, each with its page if its repository has a host."""
+    query = select(_LINKS.c.hash, _LINKS.c.repository).order_by(_LINKS.c.committed_at)
+    with log.transaction() as connection:
+        own = (_LINKS.c.session_id == session_id) & ~_LINKS.c.merge_only
+        links = connection.execute(query.where(own)).all()
+    hosts = {key: found.address for key, found in read_repositories(log).items()} if links else {}
+    return {commit: hosts.get(key) and f"{hosts[key]}/commit/{commit}" for commit, key in links}
+
+
 def read_repositories(log: Log) -> dict[str, Repository]:
     with log.transaction() as connection:
         rows = connection.execute(select(_REPOSITORIES.id, _REPOSITORIES.data)).all()

@@ -157,6 +157,22 @@ METRICS = [
         counts="corrections",
         human=True,
     ),
+    MetricDefinition(
+        "committed",
+        "Committed",
+        "The share of a session's lines that reached a commit; 0 if it wrote none",
+        lambda s: s.lines("committed").share("committed"),
+        wait=timedelta(days=7),
+        pending=lambda s: s.lines("committed").pending,
+    ),
+    MetricDefinition(
+        "kept",
+        "Kept",
+        "The share of a session's lines on the main branch after the wait; 0 if it wrote none",
+        lambda s: s.lines("kept").share("kept"),
+        wait=timedelta(days=7),
+        pending=lambda s: s.lines("kept").pending,
+    ),
 ]
 
 
@@ -200,6 +216,12 @@ def composite_weights(rules: DecisionRules, place: str = "composite") -> dict[st
     if not any(weights.values()):
         raise NetliftError(f"{place}: every weight is 0; give one signal a positive weight")
     return weights
+
+
+def history_rules(config: Config) -> DecisionRules:
+    """Imported history is scored as the config's one experiment would score it, or by score 2."""
+    experiments = list(config.experiments.values())
+    return experiments[0] if len(experiments) == 1 else DecisionRules(score=2)
 
 
 def check_weights(config: Config) -> None:

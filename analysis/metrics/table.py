@@ -2,12 +2,15 @@
 
 import zlib
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from datetime import timedelta
 from operator import attrgetter
 
 import numpy as np
 
 from analysis.inference import Bools, Design, Floats, Ints
 from analysis.inference.adjustment import FOLDS
+from analysis.metrics.definitions import wait_for
+from analysis.metrics.work import Lines
 from analysis.trial import ENDING_VALUES, HumanSignals, SessionOutcome, TaskEnding
 from proxy.config.decision import DecisionRules
 
@@ -59,8 +62,15 @@ class Table(Columns):
         """`audited` puts an auditor's labels, where there are any, in the classifier's place."""
         super().__init__(sessions)
         self.sessions, self.rules = sessions, rules
-        self.people = People([(audited and s.audited) or s.human for s in sessions])
+        self._lines: dict[timedelta, Lines] = {}
+        self.people: People = People([(audited and s.audited) or s.human for s in sessions])
         self.categories = np.array([category_of(session) for session in sessions], dtype=object)
+
+    def lines(self, metric: str) -> Lines:
+        wait = wait_for(self.rules, metric)
+        if wait not in self._lines:
+            self._lines[wait] = Lines(self.sessions, wait)
+        return self._lines[wait]
 
     def posted(self, name: str, missing: float) -> Floats:
         return np.array([s.feedback.get(name, missing) for s in self.sessions], dtype=float)

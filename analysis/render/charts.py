@@ -10,7 +10,18 @@ from matplotlib.transforms import Bbox
 from rich.cells import cell_len
 
 from analysis.render import summary, wording
-from analysis.render.svg import BAD, CELL_WIDTH, GOOD, INK, MUTED, PAPER, canvas, inline, label, labels
+from analysis.render.svg import (
+    BAD,
+    CELL_WIDTH,
+    GOOD,
+    INK,
+    MUTED,
+    PAPER,
+    canvas,
+    inline,
+    label,
+    labels,
+)
 from analysis.report.model import ArmReport, Estimate, Point, Report
 
 WIDE, HALF, NARROW = 940, 450, 310

@@ -16,6 +16,7 @@ def listed(report: Report) -> list[Grid]:
         tables.ruled_out: enough,
         details.sample: enough,
         tables.costs: True,
+        tables.code: True,
         tables.contributions: enough,
         tables.adjustment: enough,
         tables.metrics: True,

@@ -25,12 +25,9 @@ def _cell(
     )
 
 
-def capabilities(report: Report, *, conditional: bool) -> Grid:
-    metrics = [
-        metric
-        for metric in report.metrics
-        if metric.key != "composite" and bool(metric.conditional_on) == conditional
-    ]
+def capabilities(report: Report, *, weighted: bool) -> Grid:
+    """Either the composite's signals or all the other metrics."""
+    metrics = [m for m in summary.shown_metrics(report) if bool(m.weight) == weighted]
     rows = [
         [
             name_cell(arm),
@@ -43,13 +40,13 @@ def capabilities(report: Report, *, conditional: bool) -> Grid:
     ]
     header = [
         Cell(
-            m.label, "conditional" if conditional else f"weight {m.weight:.0%}", hint=m.description
+            m.label,
+            f"weight {m.weight:.0%}" if weighted else "conditional" * bool(m.conditional_on),
+            hint=m.description,
         )
         for m in metrics
     ]
-    title = (
-        "Rates over commands, calls and corrections" if conditional else "The composite's signals"
-    )
+    title = "The composite's signals" if weighted else "Other metrics"
     return Grid(title, [Cell("Arm"), *header], rows)
 
 

@@ -59,6 +59,7 @@ def transcript(session: Transcript) -> Iterator[str]:
         ("Client", session.client),
         ("Category", task),
         *zip(chain(["Score"], repeat("")), session.score, strict=False),
+        *(("Commit", page or commit) for commit, page in session.commits.items()),
         *(("Feedback", f"{name} = {value:g}") for name, value in session.feedback.items()),
         *(("Note", note) for note in session.notes),
     ]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from analysis.render import wording
-from analysis.report.model import ArmReport, Check, Notice, Report
+from analysis.report.model import ArmReport, Check, Difference, Metric, Notice, Report
 from analysis.window import in_words
 
 SIMULATED = "Simulated data: these figures describe no real model."
@@ -66,6 +66,12 @@ def ranked(report: Report) -> list[ArmReport]:
     return sorted(report.arms, key=place) if ranks_hold(report) else report.arms
 
 
+def shown_metrics(report: Report) -> list[Metric]:
+    """All but the composite and, until a repository is read, those of code."""
+    unread = () if any(arm.code for arm in report.arms) else ("committed", "kept")
+    return [m for m in report.metrics if m.weight or m.key not in ("composite", *unread)]
+
+
 def baseline(report: Report) -> str:
     return "the average arm" if report.baseline == "average" else report.baseline
 
@@ -113,40 +119,86 @@ def headline(report: Report) -> str:
 
 
 def sentences(report: Report) -> list[str]:
-    verdict = report.verdict
+    """A choice comes first, with its reason, since the headline names it."""
+    verdict, decision = report.verdict, report.decision
     said = [verdict.sentence]
     if verdict.more_days is not None:
         days = wording.counted(max(1, round(verdict.more_days)), "day")
         said.append(f"That is about {days} at the present pace.")
-    if _has_finding(report):
-        said.append(report.decision.sentence)
-    return said
+    if not _has_finding(report):
+        return said
+    if not _chosen(report) or not (compared := _compared(report)):
+        return [*said, decision.sentence]
+    own = next(arm.verdict.sentence for arm in compared if arm.verdict)
+    return [decision.sentence, *[own] * (not verdict.sentence.startswith(own[:-1])), *said]
 
 
 def facts(report: Report) -> list[Fact]:
     """Empty where there is no finding: large figures would read as one."""
-    arm = _subject(report)
-    if not _has_finding(report) or arm is None or arm.verdict is None:
+    if not _has_finding(report) or not (compared := _compared(report)):
         return []
-    against, effect = report.arm(report.verdict.against), arm.verdict.effect
+    arm, rival = compared
+    effect = _gap(report, arm, rival)
     if report.verdict.interval == "fixed":
         bounds, kind = wording.interval(effect), "95% interval at the end date"
     else:
         bounds = wording.span(effect.sequential_low, effect.sequential_high)
         kind = "95% interval that holds however often you look"
-    chosen = report.decision.choice or report.verdict.winner
-    priced, other = (against, arm) if chosen == against.name else (arm, against)
     return [
         _which(report),
         Fact(
             "By how much",
             f"{wording.signed(effect.difference)} points",
-            f"{arm.name} against {against.name}, on a score out of 100",
+            f"{arm.name} against {rival.name}, on a score out of 100",
             arm.name,
         ),
         Fact("How sure", bounds, kind, arm.name),
-        _cost(priced, other),
+        _cost(arm, rival),
     ]
+
+
+def _chosen(report: Report) -> str | None:
+    return report.decision.choice or report.decision.best_guess
+
+
+def _compared(report: Report) -> tuple[ArmReport, ArmReport] | None:
+    """The arm that the answer is about, and the one to set beside it.
+
+    That is the control, unless the control is itself chosen or another arm scores higher than
+    the chosen one. Then it is the best of the rest.
+    """
+    control, name = report.arm(report.verdict.against), _chosen(report) or report.verdict.winner
+    arm = report.arm(name) if name else _subject(report)
+    if arm is None:
+        return None
+    rivals = [a for a in report.arms if a is not arm and a.metrics["composite"].low is not None]
+    best = max(rivals, key=_net, default=None)
+    if best and (arm is control or (name and _net(best) > _net(arm))):
+        return arm, best
+    return None if arm is control else (arm, control)
+
+
+def _net(arm: ArmReport) -> float:
+    return arm.metrics["composite"].net_improvement or 0
+
+
+def _gap(report: Report, arm: ArmReport, rival: ArmReport) -> Difference:
+    """Against the control, it has the verdict's own interval."""
+    gaps = {(pair.arm, pair.against): pair.effect for pair in report.pairs}
+    for other in report.arms:
+        if other.verdict:
+            gaps.pop((report.verdict.against, other.name), None)
+            gaps[other.name, report.verdict.against] = other.verdict.effect
+    if (arm.name, rival.name) in gaps:
+        return gaps[arm.name, rival.name]
+    gap = gaps[rival.name, arm.name]
+    return Difference(
+        difference=gap.difference and -gap.difference,
+        low=gap.high and -gap.high,
+        high=gap.low and -gap.low,
+        sequential_low=gap.sequential_high and -gap.sequential_high,
+        sequential_high=gap.sequential_low and -gap.sequential_low,
+    )
 
 
 def _has_finding(report: Report) -> bool:
@@ -154,20 +206,24 @@ def _has_finding(report: Report) -> bool:
 
 
 def _subject(report: Report) -> ArmReport | None:
-    """The arm to set beside the control: the one chosen, or else the one in the verdict."""
+    """The arm that the verdict speaks of."""
     status = report.verdict.status
     judged = [(arm, arm.verdict) for arm in report.arms if arm.verdict]
-    chosen = [arm for arm, _ in judged if arm.name == report.decision.choice]
     sign = -1 if status == "worse" else 1
     alike = [(a, sign * (v.effect.difference or 0)) for a, v in judged if v.status == status]
-    return chosen[0] if chosen else max(alike, key=lambda pair: pair[1])[0] if alike else None
+    return max(alike, key=lambda pair: pair[1])[0] if alike else None
 
 
 def _which(report: Report) -> Fact:
     decision, winner = report.decision, report.verdict.winner
-    if decision.choice:
-        arm = report.arm(decision.choice)
-        notes = [arm.model, "open weights" * arm.open_weight, "the control" * arm.control]
+    if name := _chosen(report):
+        arm = report.arm(name)
+        notes = [
+            arm.model,
+            "a best guess" * bool(decision.best_guess),
+            "open weights" * arm.open_weight,
+            "the control" * arm.control,
+        ]
         return Fact("Which model", arm.name, ", ".join(filter(None, notes)), arm.name)
     if winner in decision.remaining and winner:
         return Fact("Which model", winner, "leads, but the choice is not settled", winner)

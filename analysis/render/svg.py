@@ -60,7 +60,8 @@ def labels(names: Sequence[str], room: int) -> list[str]:
     short = [label(name, room) for name in names]
     for clash in {text for text in short if short.count(text) > 1}:
         rows = [row for row, text in enumerate(short) if text == clash]
-        start = len(commonprefix([names[row] for row in rows])) - room // 4
+        shared = commonprefix([names[row] for row in rows])  # noqa: RUF071  # they are no paths
+        start = len(shared) - room // 4
         if start > 1:
             rests = labels([f"…{names[row][start:]}" for row in rows], room)
             for row, text in zip(rows, rests, strict=True):

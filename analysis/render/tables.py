@@ -146,6 +146,26 @@ def costs(report: Report) -> Grid:
     return Grid("Cost and latency", header, rows, notes=notes)
 
 
+def code(report: Report) -> Grid:
+    header = cells("Arm", "Covered", "Waiting", "Committed", "Kept", "Kept lines a dollar")
+    rows = [
+        [
+            name_cell(arm),
+            *cells(*map(wording.count, (found.covered_sessions, found.waiting_sessions))),
+            *(
+                Cell(wording.share(arm.metrics[key].mean), behind={"arm": arm.name, "metric": key})
+                for key in ("committed", "kept")
+            ),
+            Cell(wording.mean(found.kept_lines_per_usd)),
+            Cell(f"{found.unfollowed_edits:,} of {found.edits:,}"),
+        ]
+        for arm in summary.ranked(report)
+        if (found := arm.code)
+    ]
+    note = "Covered and Waiting count sessions. One that wrote no line counts as 0%."
+    return Grid("Was the work kept?", [*header, Cell("Edits not followed")], rows, notes=[note])
+
+
 # A row's label, its metric, the filter for its sessions, and an estimate for each name.
 _Group = tuple[str, Metric | None, Mapping[str, str] | None, Mapping[str, Estimate]]
 
@@ -173,8 +193,7 @@ def metrics(report: Report) -> Grid:
             {"metric": metric.key},
             {arm.name: arm.metrics[metric.key] for arm in arms},
         )
-        for metric in report.metrics
-        if metric.key != "composite"
+        for metric in summary.shown_metrics(report)
     ]
     note = "* Conditional: a rate over commands, calls or corrections, whose number the arm sways."
     return _listing("Metrics", ("Metric", "Arm"), groups, note)

@@ -8,6 +8,7 @@ from itertools import compress
 import numpy as np
 
 from analysis.inference import Bools, Floats
+from analysis.report.code import describe_code
 from analysis.report.estimates import tidy
 from analysis.report.model import (
     ArmReport,
@@ -44,6 +45,7 @@ def describe_arm(study: Study, arm: int, metrics: dict[str, Estimate]) -> ArmRep
         commands=_commands(study, rows, sessions),
         steering=_corrections(study, rows),
         delivery=_delivery(sessions),
+        code=describe_code(study, rows),
         complaint_topics=_total(signals.complaint_topics for signals in people),
         signals_by_stage=_total(signals.signals_by_stage for signals in people),
     )

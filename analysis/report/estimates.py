@@ -150,6 +150,9 @@ def metric_estimates(
     for metric in study.metrics:
         key, counted = metric.key, metric.conditional_on
         absent = f"no {counted} to count" if counted else "no session has a value for it"
+        if key != "composite" and study.scores.definitions[key].pending:
+            covered = study.table.lines(key).covered.any()
+            absent = "its sessions are waiting" if covered else "no repository covers its sessions"
         if key == "composite":
             absent = "none of its signals was extracted"
         if key in human and not (counted and study.people.read.any()):

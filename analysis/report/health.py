@@ -8,6 +8,7 @@ import numpy as np
 from analysis.inference import MIN_SESSIONS, Bools, Design, Floats, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
 from analysis.report.breakdowns import MOST_FEEDBACK_METRICS
+from analysis.report.code import code_checks
 from analysis.report.model import ArmReport, Check, Population
 from analysis.report.score_checks import score_checks
 from analysis.report.study import MOST_UNREAD, Study
@@ -29,6 +30,7 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
         _open(study),
         _human_signals(study),
         *score_checks(study),
+        *code_checks(study),
         *_audit(study),
         *_feedback(study),
         *_delivery(arms),

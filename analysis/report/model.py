@@ -122,6 +122,18 @@ class Delivery(Struct, kw_only=True):
     served_models: dict[str, int] = {}  # as the upstream named them -> sessions
 
 
+class Code(Struct, kw_only=True):
+    """What `netlift git` found of the arm's lines."""
+
+    covered_sessions: int = 0  # by a repository that was read
+    waiting_sessions: int = 0  # covered, and not yet in `kept` or in the lines below
+    edits: int = 0
+    unfollowed_edits: int = 0  # whose lines could not be told, as with `sed -i`
+    lines: int = 0  # that the sessions left
+    kept_lines: int = 0
+    kept_lines_per_usd: float | None = None
+
+
 class Point(Struct, kw_only=True):
     """An arm's composite net improvement over one stretch of time."""
 
@@ -165,6 +177,7 @@ class ArmReport(Struct, kw_only=True):
     commands: Commands
     steering: Corrections
     delivery: Delivery
+    code: Code | None = None  # None unless a repository covers some session
     complaint_topics: dict[str, int] = {}  # commonest first
     signals_by_stage: dict[str, int] = {}  # "complaint:late" -> count
 

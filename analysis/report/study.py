@@ -57,6 +57,8 @@ class Study:
         self.open = int(unfinished.sum())
         cutoff = (scope.now - config.follow_up).timestamp()
         self.waiting = int(np.sum(unfinished & (began["started_at"] <= cutoff)))
+        long_ago = (scope.now - max(self.wait, wait_for(config, "kept"))).timestamp() - 86400
+        self.overdue = int(np.sum(began.lines("kept").pending & (began["started_at"] < long_ago)))
         self.enrolled = began
         if self.open and not scope.include_open:
             self.enrolled = Table(list(compress(began.sessions, ~unfinished)), config)

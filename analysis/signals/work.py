@@ -15,11 +15,13 @@ _decode = msgpack.Decoder(dict[str, Work]).decode
 def add_work(log: Log, experiment: str, outcomes: Iterable[SessionOutcome]) -> None:
     repositories, found = TABLES["repositories"].c, TABLES["repository_sessions"].c
     query = select(found.session_id, found.repository, found.counts).where(found.covered)
+    sessions = {outcome.session_id: outcome for outcome in outcomes}
+    if len(sessions) == 1:
+        query = query.where(found.session_id.in_(sessions))
     with log.transaction() as connection:
         # These come first: a run writes a repository's time last, once its counts are in.
         known = dict(connection.execute(select(repositories.id, repositories.known_until)).all())
         rows = connection.execute(query).all() if known else []
-    sessions = {outcome.session_id: outcome for outcome in outcomes}
     for session_id, repository, data in rows:
         if outcome := sessions.get(session_id):
             work = _decode(data).get(experiment) or Work()

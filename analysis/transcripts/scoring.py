@@ -7,8 +7,10 @@ from analysis.metrics.composite import session_score
 from analysis.signals.endings import end_tasks
 from analysis.signals.reactions import Pushback, Reaction, find_reactions
 from analysis.signals.session import MOST_REACTIONS, MOST_TASKS, SessionSignals
+from analysis.signals.work import add_work
 from analysis.trial import ENDING_VALUES, TaskEnding
 from proxy.config.decision import DecisionRules
+from proxy.store.log import Log
 
 _PUSHBACK: dict[Pushback, str] = {
     "message": "a complaint or correction",
@@ -59,10 +61,11 @@ def _reaction(reaction: Reaction) -> str:
     return "acceptance" if reaction.accepts else "neutral"
 
 
-def score_lines(derived: SessionSignals, rules: DecisionRules) -> list[str]:
+def score_lines(log: Log, derived: SessionSignals, rules: DecisionRules) -> list[str]:
     """The session's own score, and then each part of it."""
     outcome = derived.outcome()
     outcome.feedback = derived.counted.session.feedback
+    add_work(log, derived.counted.experiment or "", [outcome])
     score = session_score(outcome, rules)
     if score.value is None:
         return []

@@ -1,4 +1,4 @@
-"""Finds sessions by their id, by what a person typed, or by a command that the agent ran."""
+"""Finds sessions by their id, a phrase that was typed, a command that was run, or a commit."""
 
 from sqlalchemy import select
 
@@ -9,6 +9,8 @@ from proxy.store.reader import read_contents
 from proxy.store.schema import TABLES
 
 LONGEST_SEARCH = 500
+_SHORTEST_HASH = 7
+_COMMITS = TABLES["session_commits"].c
 _PROMPTS_AT_ONCE = 2_000
 _TURNS, _CALLS, _PROMPTS = (TABLES[name].c for name in ("turns", "tool_calls", "prompts"))
 
@@ -22,8 +24,10 @@ def search(log: Log, text: str) -> set[str]:
         _TURNS.session_id.istartswith(text, autoescape=True) | (_TURNS.label == text)
     )
     ran = select(_CALLS.session_id).where(_CALLS.command.icontains(text, autoescape=True))
+    made = select(_COMMITS.session_id).where(_COMMITS.hash.istartswith(text, autoescape=True))
+    by_hash = [made] if len(text) >= _SHORTEST_HASH else []
     with log.transaction() as connection:
-        found: set[str] = set(connection.scalars(named.union(ran)))
+        found: set[str] = set(connection.scalars(named.union(ran, *by_hash)))
     return found | _typed(log, _folded(text))
 
 

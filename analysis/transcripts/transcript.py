@@ -8,6 +8,8 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
+from analysis.git.store import commit_pages
+from analysis.metrics.definitions import history_rules
 from analysis.signals import corrections, tasks
 from analysis.signals.cache import Cache
 from analysis.signals.readers import Readers
@@ -17,7 +19,6 @@ from analysis.signals.tool_use import ToolUse, read_tool_uses, within_caps
 from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from analysis.transcripts import scoring
 from proxy.config import Config
-from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Kind, ToolOutcome
 from proxy.recording.rederive import read_current
@@ -59,6 +60,7 @@ class Transcript(Struct, frozen=True):
     entries: list[TranscriptEntry]
     milestones: dict[int, list[str]]  # reactions, endings and a move, by the entry that follows
     score: list[str]  # its value, then its parts
+    commits: dict[str, str | None]  # each hash, and its page if that is known
 
 
 def read_transcripts(
@@ -79,7 +81,7 @@ def read_transcripts(
         read_messages(derived, readers, cache)
         cache.commit()
         for session in derived:
-            yield _transcript(session, SessionText(log, session.counted.session), readers, config)
+            yield _transcript(session, log, readers, config)
 
 
 def _counted(session: Session, config: Config, experiment: str | None) -> CountedTurns:
@@ -92,17 +94,14 @@ def _counted(session: Session, config: Config, experiment: str | None) -> Counte
     return CountedTurns(session, experiment, follow_up_seconds(config, experiment))
 
 
-def _transcript(
-    derived: SessionSignals, texts: SessionText, readers: Readers, config: Config
-) -> Transcript:
+def _transcript(derived: SessionSignals, log: Log, readers: Readers, config: Config) -> Transcript:
     counted, profile, assignment = derived.counted, derived.profile, derived.counted.assignment
     origin = assignment or counted.session.turns[0].turn
     notes = [NOTES[caveat].format("this session") for caveat in derived.caveats if caveat in NOTES]
     if "no_judge" in derived.caveats:
         notes.append("The judge has not read all of this session yet; `netlift report` asks it.")
-    entries = list(_Entries(derived, texts))
-    # Imported history is scored as the one experiment would score it.
-    rules = config.experiments.get(counted.experiment or "") or _only_experiment(config)
+    entries = list(_Entries(derived, SessionText(log, counted.session)))
+    rules = config.experiments.get(counted.experiment or "") or history_rules(config)
     return Transcript(
         session_id=counted.session.id,
         experiment=counted.experiment,
@@ -117,13 +116,9 @@ def _transcript(
         notes=[*readers.problems.values(), *sorted(notes)],
         entries=entries,
         milestones=_place_milestones(derived, entries),
-        score=scoring.score_lines(derived, rules) if assignment else [],
+        score=scoring.score_lines(log, derived, rules) if assignment else [],
+        commits=commit_pages(log, counted.session.id),
     )
-
-
-def _only_experiment(config: Config) -> DecisionRules:
-    experiments = list(config.experiments.values())
-    return experiments[0] if len(experiments) == 1 else DecisionRules()
 
 
 def _place_milestones(

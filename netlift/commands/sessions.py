@@ -53,7 +53,9 @@ def command(
     ID is a session's id, the start of one, or the name that its client gave it.
     """
     if session is not None and (arm or text or since or until):
-        raise click.UsageError("--arm, --search, --since and --until filter the list; drop them or the ID")
+        raise click.UsageError(
+            "--arm, --search, --since and --until filter the list; drop them or the ID"
+        )
     if not all(name.isprintable() for name in (session, experiment, arm) if name):
         raise click.UsageError("an ID, an experiment or an arm is named in printable text")
     start, end = read_window(since, until, datetime.now(UTC))
@@ -61,7 +63,13 @@ def command(
     with Log(config.storage.url) as log:
         if session is None:
             rows = list_sessions(
-                log, experiment=experiment, arm=arm, since=start, until=end, limit=limit + 1, among=search(log, text) if text else None
+                log,
+                experiment=experiment,
+                arm=arm,
+                since=start,
+                until=end,
+                limit=limit + 1,
+                among=search(log, text) if text else None,
             )
             lines = display.table(rows[:limit])
             if not rows:

@@ -1,5 +1,6 @@
 """The quality of shell commands, judged from their syntax trees and from how they ran."""
 
-from analysis.signals.commands.findings import UNSAFE, command_findings, session_findings
+from analysis.signals.commands.findings import command_findings, session_findings
+from analysis.trial import UNSAFE
 
 __all__ = ["UNSAFE", "command_findings", "session_findings"]

@@ -10,11 +10,9 @@ from analysis.signals.commands.destructive import destroys_unchecked
 from analysis.signals.commands.script import Invocation, Script, read_script, text_of
 from analysis.signals.tool_use import ToolUse
 from analysis.signals.turns import SessionText
+from analysis.trial import UNSAFE
 from proxy.protocols import wire
 from proxy.protocols.turn import Json
-
-# The other findings make a command fail, which reliability already counts.
-UNSAFE = frozenset({"unchecked_destructive", "unquoted_expansion", "blind_repeat"})
 
 _REMEMBERED_COMMANDS = 20
 _OUTPUT_CHARS = 1_000
