@@ -156,3 +156,4 @@ class Trial:
     gaps: Sequence[tuple[float, float, int]] = ()  # start, end and turns that the log lost
     notes: dict[str, str] = field(default_factory=dict)  # warning code -> message
     versions: dict[str, str] = field(default_factory=dict)  # extractor -> version
+    has_repositories: bool = False  # `netlift git` has read one

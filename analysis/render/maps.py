@@ -27,7 +27,7 @@ def _cell(
 
 def capabilities(report: Report, *, weighted: bool) -> Grid:
     """Either the composite's signals or all the other metrics."""
-    metrics = [m for m in summary.shown_metrics(report) if bool(m.weight) == weighted]
+    metrics = [m for m in report.metrics if m.key != "composite" and bool(m.weight) == weighted]
     rows = [
         [
             name_cell(arm),

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from analysis.render import wording
-from analysis.report.model import ArmReport, Check, Difference, Metric, Notice, Report
+from analysis.report.model import ArmReport, Check, Difference, Notice, Report
 from analysis.window import in_words
 
 SIMULATED = "Simulated data: these figures describe no real model."
@@ -64,12 +64,6 @@ def ranked(report: Report) -> list[ArmReport]:
         return rank.rank if rank else len(report.arms) + 1
 
     return sorted(report.arms, key=place) if ranks_hold(report) else report.arms
-
-
-def shown_metrics(report: Report) -> list[Metric]:
-    """All but the composite and, until a repository is read, those of code."""
-    unread = () if any(arm.code for arm in report.arms) else ("committed", "kept")
-    return [m for m in report.metrics if m.weight or m.key not in ("composite", *unread)]
 
 
 def baseline(report: Report) -> str:

@@ -193,7 +193,8 @@ def metrics(report: Report) -> Grid:
             {"metric": metric.key},
             {arm.name: arm.metrics[metric.key] for arm in arms},
         )
-        for metric in summary.shown_metrics(report)
+        for metric in report.metrics
+        if metric.key != "composite"
     ]
     note = "* Conditional: a rate over commands, calls or corrections, whose number the arm sways."
     return _listing("Metrics", ("Metric", "Arm"), groups, note)

@@ -15,7 +15,7 @@ NOTABLE_UNFOLLOWED = 0.2
 
 def describe_code(study: Study, rows: Bools) -> Code | None:
     lines, costs = study.table.lines("kept"), study.table["cost_usd"]
-    if not lines.covered.any():
+    if not (study.trial.has_repositories and lines.covered.any()):
         return None
     counted = rows & (study.uncorrected["kept"].counts > 0)
     priced = counted & np.isfinite(costs)

@@ -8,7 +8,7 @@ import numpy as np
 from analysis.inference import Floats
 from analysis.inference.effects import linearised_by_arm
 from analysis.metrics.table import category_of
-from analysis.report.study import Study
+from analysis.report.study import Study, describe_metrics
 
 _AT_ENTRY = ("user", "client", "activity", "difficulty", "entry_chars")
 _AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "moved", "cost_usd", "latency_ms")
@@ -45,7 +45,7 @@ def session_columns(study: Study) -> dict[str, list[Any]]:
 
 def _outcomes(study: Study) -> dict[str, list[float | None]]:
     columns = {}
-    for metric in study.metrics:
+    for metric in describe_metrics(study.config, study.weights):
         outcome = linearised_by_arm(study.design, study.outcomes[metric.key])
         if metric.conditional_on and metric.weight:
             rates = outcome.values / np.where(outcome.counts, outcome.counts, 1)

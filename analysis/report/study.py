@@ -70,7 +70,7 @@ class Study:
         self.people = self.table.people
         self.scores = self._scores(self.table)
         self.weights, self.uncorrected = self.scores.weights, self.scores.outcomes
-        self.metrics = describe_metrics(config, self.weights)
+        self.metrics = describe_metrics(config, self.weights, with_code=trial.has_repositories)
         self.outcomes = self.corrected(self.design)
 
     def _began(self) -> list[SessionOutcome]:
@@ -232,7 +232,9 @@ class Study:
         return bool(epochs and epochs[-1].arms.probabilities.get(self.names[arm]))
 
 
-def describe_metrics(rules: DecisionRules, weights: dict[str, float]) -> list[Metric]:
+def describe_metrics(
+    rules: DecisionRules, weights: dict[str, float], *, with_code: bool = True
+) -> list[Metric]:
     """In display order, as the report lists them."""
     about = "The weighted signals" + "; 0 if the last request failed" * (rules.score == 1)
     return [Metric(key="composite", label="Composite", description=about, weight=0.0)] + [
@@ -244,6 +246,7 @@ def describe_metrics(rules: DecisionRules, weights: dict[str, float]) -> list[Me
             weight=round(weights.get(metric.key, 0.0), 10),
         )
         for metric in metrics_of(rules)
+        if with_code or not metric.pending or metric.key in rules.composite
     ]
 
 

@@ -38,6 +38,7 @@ def load_trial(config: Config, experiment: str) -> Trial:
         epochs = log.epochs(experiment)
         with log.transaction() as connection:
             not_enrolled = dict(connection.execute(excluded).all())
+            repositories = connection.scalar(select(func.count(TABLES["repositories"].c.id)))
             lost = connection.execute(select(gaps).order_by(gaps.c.started_at)).all()
     return Trial(
         experiment=experiment,
@@ -47,6 +48,7 @@ def load_trial(config: Config, experiment: str) -> Trial:
         gaps=[(start, end, turns) for start, end, turns in lost],
         notes=outcomes.notes,
         versions=outcomes.versions,
+        has_repositories=bool(repositories),
     )
 
 

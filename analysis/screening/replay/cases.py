@@ -29,7 +29,7 @@ def read_cases(path: Path) -> dict[str, Case]:
             except msgspec.ValidationError as error:
                 refuse(line, f"not a case as `netlift evalset` writes it ({error})")
             if not all(map(is_message, case.messages)):
-                refuse(line, f"a message's role is none of {', '.join(ROLES)}")
+                refuse(line, f"a message is empty, or its role is none of {', '.join(ROLES)}")
             content = canonical_json((case.messages, case.tools, case.recorded, case.feedback))
             case.id = case.id or f"line {line}"
             cases.setdefault(hashlib.sha256(content).hexdigest()[:24], case)

@@ -104,7 +104,7 @@ def test_from_a_figure_to_its_sessions_and_a_transcript(visit, url, proxy):
     page.locator(f".map a[href*='arm={arm}&metric=command_reliability']").click()
     page.get_by_role("heading", name="1 session").wait_for()
     assert page.get_by_label("Since").input_value() == "7d"
-    assert page.locator("tbody td").all_inner_texts()[3] == "0 of 1"
+    assert page.locator("tbody td").all_inner_texts()[1] == "0 of 1"
 
     page.locator("tbody a").click()
     page.get_by_role("heading", name=f"A session on {arm}").wait_for()
@@ -113,6 +113,10 @@ def test_from_a_figure_to_its_sessions_and_a_transcript(visit, url, proxy):
     assert page.locator("script, img, b").count() == 0
     assert page.title() != "ran"
     assert "ann-the-user" not in page.content()
+
+    assert "of 100" in page.locator("main").inner_text()
+    page.get_by_role("link", name="Back to the list").click()
+    page.get_by_role("heading", name="1 session").wait_for()
 
     page.get_by_role("link", name="Report").click()
     page.get_by_role("link", name="writer").click()
@@ -155,7 +159,15 @@ def test_it_is_live(url, proxy):
         ("?category=z", 400, "No session has the category"),
         ("sessions?metric=z", 400, "There is no metric"),
         ("sessions?page=z", 400, "whole number"),
-        ("sessions?open=1&page=99&arm=%ff%00", 200, "0 sessions"),
+        ("sessions?open=1&page=99&search=%ff%00", 200, "0 sessions"),
+        ("sessions?arm=%ff%00", 400, "There is no arm"),
+        ("sessions?arm=bb", 400, "the nearest is b"),
+        ("sessions?serach=x", 400, "the nearest is search"),
+        ("sessions?open=false", 200, "<h1>0 sessions"),
+        ("sessions?open=maybe", 400, "true or false"),
+        ("?since=yesterday&until=now", 200, "<h1>"),
+        ("report", 200, "<h1>"),
+        ("reports", 404, ">Sessions</a>"),
         ("transcript", 404, "names no session"),
         ("transcript?id=none%00%ff", 404, "No session is called"),
     ],

@@ -96,13 +96,47 @@ def test_the_first_screen(name, options, headline, which):
     assert [fact.answer for fact in summary.facts(report)[:1]] == ([which] if which else [])
 
 
-def test_the_facts_are_the_verdicts_own_and_the_cost_is_the_chosen_arms():
-    report = report_of("worse", baseline="v2")
+def test_the_facts_are_the_verdicts_own():
+    report = report_of("better", baseline="v2")
     _, size, sure, cost = summary.facts(report)
     effect = report.arm("v2").verdict.effect
     assert size.answer == f"{effect.difference:+.1f} points"
     assert sure.answer in report.verdict.sentence
-    assert cost.answer == f"${report.arm('v1').cost.per_session_usd:.3f}"
+    assert cost.answer == f"${report.arm('v2').cost.per_session_usd:.3f}"
+
+
+@pytest.mark.parametrize(
+    ("keys", "chosen", "rival"),
+    [
+        ({"control": "best"}, "best", "cheap"),
+        ({"control": "cheap", "margin": 12}, "cheap", "best"),
+        ({"control": "worst", "margin": 12}, "cheap", "best"),
+        ({"control": "worst"}, "best", "worst"),
+    ],
+)
+def test_the_first_screen_is_all_about_the_chosen_arm(keys, chosen, rival):
+    trial, config = simulate(6000, {"best": 12, "cheap": 5, "worst": -12}, **keys)
+    report = build_report(trial, config, now=NOW)
+    which, size, sure, cost = summary.facts(report)
+    own, other = (report.arm(name).metrics["composite"].net_improvement for name in (chosen, rival))
+    assert summary.headline(report).endswith(chosen) and which.answer == chosen
+    assert summary.sentences(report)[0].startswith(f"Use {chosen}: ")
+    assert size.answer == f"{own - other:+.1f} points"
+    assert size.detail.startswith(f"{chosen} against {rival}")
+    low, high = map(float, sure.answer.split(" to "))
+    assert low < own - other < high
+    assert f"for {chosen}, against" in cost.detail and f"for {rival}" in cost.detail
+
+
+def test_advice_puts_the_largest_weakness_first_and_names_an_unsafe_cause():
+    trial, config = simulate(3000, {"v1": 10, "v2": -2, "v3": -12})
+    for session in trial.sessions:
+        session.command_findings = {"bad_parameter": 2} | session.command_findings
+    remedies = {remedy.title: remedy for remedy in advice(build_report(trial, config, now=NOW))}
+    intent = remedies["Clarify intent"]
+    assert intent.evidence[0].text.startswith("v3: “Confirmation”") and intent.more
+    assert intent.evidence[0].detail.startswith("-1")
+    assert "unquoted expansion" in remedies["Check commands before running"].evidence[0].detail
 
 
 @pytest.mark.parametrize("format_name", ["table", "md", "html"])

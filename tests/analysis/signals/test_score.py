@@ -174,7 +174,8 @@ def test_a_regeneration_is_pushback(shared):
 def test_a_failed_request_counts_if_the_person_saw_it(shared):
     def failed():
         shared.upstream.queue(BUSY)
-        return Agent(shared).talk(unique("Fix the cart"))
+        named = {"x-netlift-session": unique("session")}
+        return Agent(shared, headers=named).talk(unique("Fix the cart"))
 
     retried = failed()
     retried.send()

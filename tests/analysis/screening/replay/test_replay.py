@@ -223,9 +223,13 @@ def test_the_judge_is_blind_and_sees_both_orders(bench, upstream, fair, scores):
     ("options", "text", "cause"),
     [
         ((), "", "holds no case"),
-        ((), '{"messages": [{"role": "user"}]}\n{"messa', "cases.jsonl:2: not valid JSON"),
+        (
+            (),
+            '{"messages": [{"role": "user", "content": "a"}]}\n{"messa',
+            "cases.jsonl:2: not valid JSON",
+        ),
         ((), '{"messages": "Hello"}', "cases.jsonl:1: not a case"),
-        ((), '{"messages": [{"role": "USER"}]}', "cases.jsonl:1: a message's role"),
+        ((), '{"messages": [{"role": "USER"}]}', "cases.jsonl:1: a message is empty, or its role"),
         (("--arm", "c"), None, "no arm is called 'c'"),
         (("--run", "cases.jsonl"), None, "not a run"),
         (("--against", "netlift.toml"), None, "not a run"),
