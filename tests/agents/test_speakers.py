@@ -262,6 +262,14 @@ def test_imported_plans_join_in_whatever_order_their_files_come(tmp_path, transc
     assert list(map(story, session["turns"])) == [*JOINED, "main > Plan more", *JOINED[1:]]
 
 
+@pytest.mark.parametrize("masked", ["REDACTED", ".REDACTED", "[redacted]"])
+def test_plans_whose_paths_were_masked_alike_stay_apart(tmp_path, masked):
+    desk, planner = Desk(tmp_path), planned()
+    planner.id = masked
+    paths = [desk.write(f"{plan}.jsonl", built(planner, plan=plan).rows) for plan in ("A", "B")]
+    assert desk.take(*paths)["sessions"] == 2
+
+
 def test_a_session_that_opted_out_is_not_imported(proxy):
     desk, private, other = Desk(proxy.folder), begun(), begun()
     headers = {"x-claude-code-session-id": private.id, "x-netlift-opt-out": "1"}

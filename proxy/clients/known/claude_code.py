@@ -199,7 +199,10 @@ CLIENT = Client(
     handed_plan=starts(
         rf"{_PLAN}(.*?)(?:\nIf you need specific details from before|\nUser feedback on this|\Z)"
     ),
-    planner=re.compile(r"read the full transcript at: [^\n]{0,1000}?([\w-]{1,100})\.jsonl"),
+    # A masker's stand-in for the path, such as REDACTED, would join every plan that has it.
+    planner=re.compile(
+        r"read the full transcript at: (?:[^\n]{0,1000}[/\\])?(?![A-Z_]+\.)([\w-]{1,100})\.jsonl"
+    ),
     proposed_plan=_proposed_plan,
     tags=(
         *("system-reminder", "task-notification", "teammate-message"),
