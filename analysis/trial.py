@@ -93,6 +93,7 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     arm: str
     levels: dict[str, str] = {}  # factor -> level drawn
     user: str | None = None
+    team: str | None = None
     client: str | None = None
     entry_chars: int = 0
     category: str | None = None
@@ -124,6 +125,7 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     scored_calls: int = 0  # up to 100; no reads, and each kind of check only by its last run
     good_calls: int = 0  # of those, the ones that were well formed and did not fail
     checks: int = 0  # runs of tests, a build, a linter or a type checker
+    failed_checks: int = 0
     moved: bool = False  # the person left for another model
     had_person: bool = False  # someone answered, interrupted or refused the agent
 

@@ -10,7 +10,7 @@ from analysis.inference.effects import linearised_by_arm
 from analysis.metrics.table import category_of
 from analysis.report.study import Study, describe_metrics
 
-_AT_ENTRY = ("user", "client", "activity", "difficulty", "entry_chars")
+_AT_ENTRY = ("user", "team", "client", "activity", "difficulty", "entry_chars")
 _AFTERWARDS = ("turns", "ended_on_failure", "crossed_over", "moved", "cost_usd", "latency_ms")
 
 

@@ -142,6 +142,7 @@ class SessionSignals:
             arm=assignment.arm,
             levels=assignment.drawn_levels,
             user=assignment.user_name,
+            team=assignment.team,
             client=assignment.client,
             entry_chars=assignment.entry_chars,
         )

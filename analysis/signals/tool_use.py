@@ -161,6 +161,7 @@ def count_scored_calls(outcome: SessionOutcome, uses: Sequence[ToolUse]) -> None
             good.append(False)
         elif facts.passed is not None:
             outcome.checks += 1
+            outcome.failed_checks += not facts.passed
             kinds = set(facts.purposes)
             last_checks = [*(c for c in last_checks if kinds.isdisjoint(c.purposes)), facts]
         elif use.failed is not None and not (facts.idle or facts.is_check):

@@ -4,9 +4,11 @@ import os
 from pathlib import Path
 
 from netlift.check.finding import Finding
+from proxy.assignment.mistakes import unmatched_names
 from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.store.epochs import configured_epoch
+from proxy.store.keys import read_keys
 from proxy.store.log import Log, sqlite_path
 
 
@@ -20,6 +22,8 @@ def check_database(config: Config) -> Finding:
         with Log(config.storage.url, create=path is None) as log:
             for name in config.experiments:
                 configured_epoch(config, name, log.latest_epoch(name))
+            if mistakes := list(unmatched_names(config, read_keys(log))):
+                return Finding("warning", "; ".join(mistakes))
             return Finding("ok", f"{log.name} is a log that fits this config")
     except NetliftError as error:
         return Finding("broken", str(error))

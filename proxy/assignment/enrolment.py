@@ -94,12 +94,15 @@ def _undrawn(epoch: Epoch, claimed: ClaimedRequest, exclusion: Exclusion) -> Ass
         client=claimed.caller.client,
         started_at=claimed.started_at,
         entry_chars=sum(len(part) for m in claimed.request.messages for part in m.parts),
+        team=claimed.requester.team,
     )
 
 
 def _pinned_arm(epoch: Epoch, requester: Requester) -> str | None:
     arm = requester.pinned_arm
     if arm is not None and arm not in epoch.arms.weights:
+        if requester.pinned_by_key:
+            return None  # its holder cannot mend that, so the default arm serves them
         message = f"There is no arm {arm!r} to pin. The arms are: {', '.join(epoch.arms.weights)}"
         raise RequestError(400, "unknown_arm", message)
     return arm
@@ -133,6 +136,8 @@ def _exclusion(epoch: Epoch, claimed: ClaimedRequest) -> Exclusion | None:
         return "pinned"
     if epoch.overrides.promoted:
         return "promoted"
+    if not _in_audience(claimed):
+        return "audience"
     if session.forked_from:
         return "fork"
     continues = claimed.caller.has_history or bool(request.body.get("previous_response_id"))
@@ -144,3 +149,9 @@ def _exclusion(epoch: Epoch, claimed: ClaimedRequest) -> Exclusion | None:
     if request.sealed and not routing.arms_share_upstream(epoch, claimed.holder):
         return "held_state"
     return None
+
+
+def _in_audience(claimed: ClaimedRequest) -> bool:
+    audience, who, caller = claimed.settings.audience, claimed.requester, claimed.caller
+    sampled = audience.share == 1 or audience.samples(claimed.experiment, claimed.session.id)
+    return sampled and audience.takes(who.user, who.team, caller.client, caller.headless)

@@ -28,6 +28,7 @@ class Caller(Struct, frozen=True):
     session_ids: tuple[str, ...] = ()  # its own first, then those of the sessions it belongs to
     kind: Kind = "main"
     has_history: bool = False  # assistant turns precede it, the client's canned ones aside
+    headless: bool = False  # no person sits at it
 
 
 def identify(headers: Headers, request: Request) -> Caller:
@@ -38,6 +39,7 @@ def identify(headers: Headers, request: Request) -> Caller:
         session_ids=_session_ids(client, headers, request),
         kind=_kind(client, headers, request),
         has_history=any(_is_history(client, message) for message in request.messages),
+        headless=_is_headless(client, headers),
     )
 
 
@@ -56,6 +58,12 @@ def _client(headers: Headers, messages: list[Message]) -> Client:
 @lru_cache(maxsize=256)
 def _by_user_agent(agent: str) -> Client | None:
     return next((c for c in CLIENTS.values() if agent.lower().startswith(c.user_agents)), None)
+
+
+def _is_headless(client: Client, headers: Headers) -> bool:
+    if stated := headers.get("x-netlift-headless"):
+        return stated.lower() not in ("0", "false", "no")
+    return bool(client.headless_agent.match(headers.get("user-agent", "")[:_MAX_ID_CHARS]))
 
 
 def _session_ids(client: Client, headers: Headers, request: Request) -> tuple[str, ...]:

@@ -62,6 +62,8 @@ class Client:
     own_headers: tuple[str, ...] = ()
     own_prompts: re.Pattern[str] = NEVER  # the first or the last message
 
+    headless_agent: re.Pattern[str] = NEVER  # its user agent when a script runs it
+
     # These count from any client.
     session_headers: tuple[str, ...] = ()
     parent_headers: tuple[str, ...] = ()  # sent by a sub-agent

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from proxy.config.audience import Audience
 from proxy.config.base import Duration, Section
 from proxy.config.decision import DecisionRules
 from proxy.config.monitor import Guardrails
@@ -78,6 +79,7 @@ class Experiment(DecisionRules, Guardrails):
     follow_up: Duration = timedelta(hours=8)
     enroll_with_history: bool = False
     blind: bool = True
+    audience: Audience = Field(Audience(), description="Who is enrolled; by default, everyone.")
     arms: dict[str, Arm]
     factors: dict[str, Factor] = Field(default_factory=dict)
 

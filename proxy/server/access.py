@@ -38,11 +38,14 @@ def admit(headers: Mapping[str, str], server: Server, keys: Mapping[str, ClientK
     else:
         refuse_web_pages(headers, server)
     opt_out = headers.get("x-netlift-opt-out", "").lower() not in ("", "0", "false", "no")
+    asked = _name(headers, "x-netlift-arm")
     return Requester(
         user=key.user_name if key else _name(headers, "x-netlift-user"),
         session_name=_name(headers, "x-netlift-session"),
         opt_out=opt_out or bool(key and key.opt_out),
-        pinned_arm=_name(headers, "x-netlift-arm") or (key.pinned_arm if key else None),
+        pinned_arm=asked or (key.pinned_arm if key else None),
+        pinned_by_key=not asked,
+        team=key.team if key else _name(headers, "x-netlift-team"),
     )
 
 

@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from proxy.assignment.enrolment import Enroller
+from proxy.assignment.mistakes import unmatched_names
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.masking import Masker
@@ -88,6 +89,7 @@ class Gateway:
         with suppress(Unavailable):
             await self.enroller.refresh()
             self.keys = await self.index.client_keys()
+            self._tell_unmatched_names()
 
     def request_reload(self) -> None:
         self._reload_wanted.set()
@@ -142,10 +144,18 @@ class Gateway:
 
     def _use(self, config: Config) -> None:
         self.config, self.config_problem = config, None
+        self._told: set[str] = set()
         keys = upstream_keys(config)
         self.key_masker = Masker(keys, guess=False)
         self.writer.recorder.masker = Masker(keys, guess=config.storage.mask_secrets)
         self.writer.recorder.patterns = config.tools.exit_code_patterns
+
+    def _tell_unmatched_names(self) -> None:
+        """Once for each config that is loaded."""
+        for mistake in unmatched_names(self.config, self.keys.values()):
+            if mistake not in self._told:
+                self._told.add(mistake)
+                logger.warning("%s", mistake)
 
     def _check_log_file(self) -> None:
         """SQLite goes on writing to a file that has lost its name, and reports nothing."""

@@ -23,6 +23,8 @@ class Requester(NamedTuple):
     session_name: str | None
     opt_out: bool
     pinned_arm: str | None
+    pinned_by_key: bool = False
+    team: str | None = None
 
 
 class Clues(Struct):

@@ -31,11 +31,16 @@ def key_id(key: ClientKey | ServiceKey) -> str:
 
 
 def add_key(
-    log: Log, user: str, *, opt_out: bool = False, pinned_arm: str | None = None
+    log: Log,
+    user: str,
+    *,
+    opt_out: bool = False,
+    pinned_arm: str | None = None,
+    team: str | None = None,
 ) -> tuple[str, ClientKey]:
     """The key itself, which cannot be had again, and its record."""
     secret = KEY_PREFIX + secrets.token_urlsafe(32)
-    key = ClientKey(key_hash(secret), user, opt_out, pinned_arm, time.time(), None)
+    key = ClientKey(key_hash(secret), user, opt_out, pinned_arm, time.time(), None, team)
     with log.transaction() as connection:
         connection.execute(TABLES["client_keys"].insert().values(structs.asdict(key)))
     return secret, key
@@ -65,6 +70,14 @@ def read_keys(log: Log) -> list[ClientKey]:
     with log.transaction() as connection:
         rows = connection.execute(select(table).order_by(table.c.created_at))
         return [ClientKey(*row) for row in rows]
+
+
+def set_team(log: Log, user: str, team: str | None) -> int:
+    """For all of the user's keys. Returns how many there are."""
+    table = TABLES["client_keys"]
+    with log.transaction() as connection:
+        moved = connection.execute(update(table).where(table.c.user_name == user).values(team=team))
+    return moved.rowcount
 
 
 def revoke_keys(log: Log, name: str) -> list[ClientKey | ServiceKey]:

@@ -17,6 +17,7 @@ Exclusion = Literal[
     "history",  # it began before netlift saw it
     "fork",  # it continues another session under a new x-netlift-session
     "held_state",  # it depends on state that not every arm's upstream holds
+    "audience",  # the experiment is for other people, or for a share of their sessions
     "pinned",
     "promoted",
     "outage",  # the draw could not be committed
@@ -65,6 +66,7 @@ class Assignment(Struct, frozen=True, gc=False):
     client: str | None
     started_at: float
     entry_chars: int
+    team: str | None = None
 
     @property
     def enrolled(self) -> bool:
@@ -82,6 +84,7 @@ class ClientKey(Struct, frozen=True):
     pinned_arm: str | None
     created_at: float
     revoked_at: float | None
+    team: str | None = None
 
 
 class Turn(Struct, gc=False):

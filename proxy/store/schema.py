@@ -41,6 +41,7 @@ class AssignmentRow(SQLModel, table=True):
     client: str | None
     started_at: float = _real()
     entry_chars: int
+    team: str | None
 
 
 class LinkRow(SQLModel, table=True):
@@ -207,6 +208,7 @@ class KeyRow(SQLModel, table=True):
     pinned_arm: str | None
     created_at: float = _real()
     revoked_at: float | None = _real()
+    team: str | None
 
 
 class ErasureRow(SQLModel, table=True):

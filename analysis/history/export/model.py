@@ -80,6 +80,7 @@ class SessionRecord(Struct, kw_only=True):
     probability: Annotated[float, Meta(ge=0, le=1)] | None
     enrolled: bool
     user: str | None
+    team: str | None = None
     client: str | None
     started_at: Moment
     label: str | None

@@ -107,6 +107,7 @@ def _record(
         probability=assignment.probability if assignment else None,
         enrolled=assignment is not None and assignment.enrolled,
         user=origin.user_name,
+        team=assignment.team if assignment else None,
         client=origin.client,
         started_at=datetime.fromtimestamp(origin.started_at, UTC),
         label=next(filter(None, (logged.turn.label for logged in turns)), None),

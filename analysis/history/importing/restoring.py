@@ -128,6 +128,7 @@ class Restorer:
             client=record.client,
             started_at=record.started_at.timestamp(),
             entry_chars=record.entry_chars or 0,
+            team=record.team,
         )
         row = structs.astuple(assignment)
         if row[:2] in self._assigned:

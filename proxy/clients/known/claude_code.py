@@ -144,6 +144,7 @@ CLIENT = Client(
         "*": 1_000_000,
     },
     user_agents=("claude-cli", "claude-code"),
+    headless_agent=re.compile(r".*\(external, (?:sdk-|claude-code-github-action)"),
     own_headers=("x-claude-code-session-id", "x-claude-code-agent-id"),
     own_prompts=starts("x-anthropic-billing-header:", "You are Claude Code,"),
     root_headers=("x-claude-code-session-id",),

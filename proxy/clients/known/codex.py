@@ -153,6 +153,7 @@ CLIENT = Client(
     settings=_settings,
     context_windows={"gpt-6.[12]-sol": 500_000, "gpt-6.1-terra": 500_000, "*": 272_000},
     user_agents=("codex",),
+    headless_agent=re.compile("codex_(?:exec|sdk)"),
     own_headers=("x-codex-turn-metadata", "x-codex-window-id", "x-openai-subagent"),
     session_headers=("thread-id", "thread_id"),
     parent_headers=("x-codex-parent-thread-id",),

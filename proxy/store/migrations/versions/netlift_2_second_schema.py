@@ -39,6 +39,8 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("session_id", "key"),
         sqlite_with_rowid=False,
     )
+    op.add_column("assignments", sa.Column("team", sa.String()))
+    op.add_column("client_keys", sa.Column("team", sa.String()))
     _add_outcome_tables()
 
 

@@ -1,0 +1,27 @@
+"""Names in keys and in audiences that match nothing. None stops the proxy, so each is told."""
+
+from collections.abc import Iterable, Iterator
+
+from proxy.clients import CLIENTS
+from proxy.config import Config
+from proxy.store.keys import key_id
+from proxy.store.records import ClientKey
+
+
+def unmatched_names(config: Config, keys: Iterable[ClientKey]) -> Iterator[str]:
+    active = [key for key in keys if key.revoked_at is None]
+    arms = {arm for experiment in config.experiments.values() for arm in experiment.arms}
+    for key in active:
+        if key.pinned_arm and key.pinned_arm not in arms:
+            yield (
+                f"key {key_id(key)} of {key.user_name} is pinned to the arm {key.pinned_arm!r}, "
+                "which no longer exists; the control serves it, and it is not enrolled"
+            )
+    known = {"clients": set(CLIENTS)}
+    if active:
+        known |= {"teams": {k.team or "" for k in active}, "users": {k.user_name for k in active}}
+    for name, experiment in config.experiments.items():
+        for field, names in known.items():
+            if unknown := sorted(set(getattr(experiment.audience, field) or ()) - names):
+                whose = f"is none of {', '.join(CLIENTS)}" if field == "clients" else "is on no key"
+                yield f"experiments.{name}.audience.{field}: {', '.join(unknown)} {whose}"

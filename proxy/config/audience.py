@@ -1,0 +1,34 @@
+"""Whose sessions an experiment enrols."""
+
+from hashlib import sha256
+
+from pydantic import Field
+
+from proxy.config.base import Section
+
+
+class Audience(Section):
+    """A session must meet every key that is set, except that teams and users add up."""
+
+    teams: list[str] | None = Field(None, min_length=1, description="Teams whose people are in.")
+    users: list[str] | None = Field(None, min_length=1, description="Further people who are in.")
+    clients: list[str] | None = Field(
+        None, min_length=1, description="Only these clients, as `netlift connect` names them."
+    )
+    headless: bool | None = Field(
+        None, description="True enrols only runs with no person, and false only people."
+    )
+    share: float = Field(1, ge=0, le=1, description="The share of their sessions to enrol.")
+
+    def takes(self, user: str | None, team: str | None, client: str | None, headless: bool) -> bool:
+        everyone = self.teams is None and self.users is None
+        return (
+            (everyone or team in (self.teams or ()) or user in (self.users or ()))
+            and (self.clients is None or client in self.clients)
+            and self.headless in (None, headless)
+        )
+
+    def samples(self, experiment: str, session_id: str) -> bool:
+        """By a hash, so that every replica and every request of a session gives one answer."""
+        digest = sha256(f"{experiment} {session_id}".encode()).digest()
+        return int.from_bytes(digest[:6]) < self.share * 2**48
