@@ -1,35 +1,43 @@
-"""Reads the corpus, splits it, and varies it for training."""
+"""Reads the training messages: the real ones, and the model-written corpus."""
 
 import json
 import math
-import random
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from analysis.language.reading import LABELS, NEGATIVE, POSITIVE
+from analysis.language.denoise import typed_text
+from analysis.language.reactions import model_input
+from analysis.language.reading import ACTIVITIES, LABELS, NEGATIVE, POSITIVE, Utterance
 
 CORPUS = Path(__file__).parent / "corpus"
 
-_FLOW_PRECEDENCE = ("off", "same", "builds", "new")
-_QUESTION_ODDS = 0.3
-_JOIN_ODDS = 0.35
-_LONGEST_JOINED = 400
+_SCRIPTS = {"ja": "[ぁ-ヿ]", "zh": "[一-鿿]", "ko": "[가-힣]", "ru": "[а-я]"}
+# A shorter first request, such as "continue", would not start a task in mid-session.
+_WHOLE_REQUEST_BYTES = 40
 
 
 @dataclass(frozen=True)
 class Example:
+    """None stands for what the labels do not say."""
+
     text: str
     prev: str | None
     labels: frozenset[str]
-    flow: str
-    topic: str | None
-    heated: bool | None
-    lang: str
+    flow: str | None  # a real follow-up is only known to be new or not
+    topic: str | None = None
+    heated: bool | None = None
+    lang: str = "en"
+    accepts: bool | None = None
+    family: bool = False  # one of the written kinds that every epoch holds
+    owner: str | None = None  # of the repository that a real message is from
+    unsure: bool = False
+    first: bool = False
+    activity: str | None = None
 
     @property
     def positive(self) -> bool:
@@ -39,18 +47,26 @@ class Example:
     def negative(self) -> bool:
         return not self.labels.isdisjoint(NEGATIVE)
 
+    @property
+    def model_input(self) -> str:
+        return model_input(Utterance(self.text, self.prev))
+
     def flags(self) -> list[float]:
-        """The truth of each of `reactions.FLAGS`, NaN where the corpus does not say."""
-        heated = math.nan if self.heated is None else self.heated
-        labels = [label in self.labels for label in LABELS]
-        return [float(flag) for flag in (*labels, self.positive, self.negative, heated)]
+        """The truth of each of `reactions.FLAGS`, or NaN."""
+        activities = [self.activity == name if self.activity else None for name in ACTIVITIES]
+        sides = [*(label in self.labels for label in LABELS), self.positive, self.negative]
+        # In mid-session, the words of a first request could well be a complaint.
+        reactions = [None if self.first else side for side in sides]
+        new_task = None if self.first and not self.flow else self.flow == "new"
+        flags = (*activities, self.accepts, new_task, *reactions, self.heated)
+        return [math.nan if flag is None else float(flag) for flag in flags]
 
 
 @dataclass(frozen=True)
 class Request:
     text: str
     category: str
-    difficulty: float
+    difficulty: float = math.nan
 
 
 def read_lines(path: Path) -> list[dict[str, Any]]:
@@ -62,8 +78,45 @@ def held_out(text: str, one_in: int) -> bool:
     return zlib.crc32(text.encode()) % one_in == 0
 
 
+def real_examples(rows: Iterable[dict[str, Any]]) -> list[Example]:
+    """From the rows that `training.real` rebuilds."""
+    examples = []
+    for row in rows:
+        text, first = typed_text(row["text"]), "category" in row
+        new = len(text.encode()) >= _WHOLE_REQUEST_BYTES if first else row.get("new_task")
+        example = Example(
+            text,
+            row["previous_assistant"] or None,
+            frozenset(row.get("labels", ())),
+            "new" if new else None,
+            lang=next((lang for lang, script in _SCRIPTS.items() if re.search(script, text)), "en"),
+            accepts=None if first else row.get("accepts", False),
+            owner=row["repo"].partition("/")[0],
+            unsure=row.get("unsure", False),
+            first=first,
+            activity=row.get("activity"),
+        )
+        examples += [example] * bool(text)
+    return examples
+
+
+def real_requests(rows: Iterable[dict[str, Any]]) -> list[Request]:
+    """A sixth of them: nearly all are coding, and more would drown the other categories."""
+    firsts = (row for row in rows if "category" in row and not row.get("unsure"))
+    return [Request(row["text"], row["category"]) for row in firsts if held_out(row["text"], 6)]
+
+
+def folds_by_owner(real: Sequence[Example], count: int) -> dict[str | None, int]:
+    """Each owner's fold. The largest owners are dealt first, each to the emptiest fold."""
+    sizes, folds = [0] * count, {}
+    for owner, size in Counter(example.owner for example in real).most_common():
+        folds[owner] = fold = sizes.index(min(sizes))
+        sizes[fold] += size
+    return folds
+
+
 def split_feedback() -> tuple[list[Example], list[Example]]:
-    """Training and held-out examples: whole English files, and a tenth of the multilingual ones."""
+    """Written examples to train on, and held out: whole files, and a tenth of the multilingual."""
     training: list[Example] = []
     held: list[Example] = []
     for path in sorted(set(CORPUS.glob("*.jsonl")) - set(CORPUS.glob("requests-*"))):
@@ -76,12 +129,16 @@ def split_feedback() -> tuple[list[Example], list[Example]]:
                 line.get("topic"),
                 line.get("heated"),
                 line.get("lang", "en"),
+                line.get("accepts"),
+                family=path.stem in ("families", "activities"),
+                first="activity" in line,
+                activity=line.get("activity"),
             )
             sampled = path.name.startswith("multi-") and held_out(example.text, 10)
             (held if sampled or "heldout" in path.name else training).append(example)
     # An office request in mid-session is a change of task, and judges nothing.
     office = (request.text for request in split_requests()[0] if request.category == "work")
-    training += [Example(text, None, frozenset(), "new", None, None, "any") for text in office]
+    training += [Example(text, None, frozenset(), "new", lang="any") for text in office]
     seen = {example.text.lower() for example in training}
     return training, [example for example in held if example.text.lower() not in seen]
 
@@ -95,90 +152,3 @@ def split_requests() -> tuple[list[Request], list[Request]]:
     ]
     held = [request for request in requests if held_out(request.text, 6)]
     return [request for request in requests if request not in held], held
-
-
-def varied(examples: Sequence[Example], rng: random.Random) -> list[Example]:
-    """One epoch: each example once, some framed, joined, mistyped or put after a question."""
-    partners = defaultdict(list)
-    for example in examples:
-        if example.flow in ("same", "builds") and len(example.text) > 12:
-            partners[example.lang].append(example)
-    questions = [
-        e.prev for e in examples if e.prev and e.prev.endswith(("?", "？")) and not e.labels
-    ]
-    frames = json.loads((CORPUS / "frames.json").read_text(encoding="utf-8"))
-    epoch = []
-    for example in examples:
-        if example.prev is None and rng.random() < _QUESTION_ODDS:
-            example = replace(example, prev=rng.choice(questions))
-        bare_answer = len(example.text) <= 12 and example.prev is not None
-        if not bare_answer and example.flow != "off":
-            if example.lang in frames:
-                example = _framed(example, frames[example.lang], rng)
-            if rng.random() < _JOIN_ODDS:
-                example = _lengthened(example, partners[example.lang] or [example], rng)
-        epoch.append(replace(example, text=_mistyped(example.text, rng)))
-    return epoch
-
-
-def _framed(example: Example, frames: Mapping[str, Sequence[str]], rng: random.Random) -> Example:
-    """Adds the stock phrases that open and close messages, some of which carry a label."""
-    text, labels = example.text, example.labels
-    opening, closing = rng.random(), rng.random()
-
-    def opened(kind: str) -> str:
-        return rng.choice(frames[kind]) + rng.choice((", ", ", ", ". ", "! ")) + text
-
-    if not labels and example.flow == "builds" and opening < 0.12:
-        text, labels = opened("approval"), frozenset({"confirmation"})
-    elif not labels and example.flow == "builds" and opening < 0.17:
-        text, labels = opened("praise"), frozenset(POSITIVE)
-    elif not example.positive and opening > 0.85:
-        text = opened("filler")
-    if "complaint" in labels and "correction" not in labels and closing < 0.2:
-        text, labels = f"{text}\n{rng.choice(frames['demand'])}", labels | {"correction"}
-    elif "complaint" in labels and closing < 0.3:
-        text = f"{text}\n{rng.choice(frames['wonder'])}"
-    elif closing > 0.9:
-        text = f"{text}\n{rng.choice(frames['aside'])}"
-    return replace(example, text=text, labels=labels)
-
-
-def _lengthened(example: Example, partners: Sequence[Example], rng: random.Random) -> Example:
-    """Real messages run to several sentences, most of which judge nothing."""
-    parts = [example]
-    for _ in range(rng.choice((1, 1, 2, 3))):
-        drawn = rng.choices(partners, k=8)
-        partner = next((e for e in drawn if not e.labels or rng.random() < 0.08), example)
-        if partner not in parts and sum(len(e.text) for e in [*parts, partner]) < _LONGEST_JOINED:
-            parts.append(partner)
-    rng.shuffle(parts)
-    parts.sort(key=lambda part: (not part.positive, part.flow != "new"))
-    if len(parts) > 2 and rng.random() < 0.3:
-        text = "\n".join(f"{number}. {part.text}" for number, part in enumerate(parts, 1))
-    else:
-        text = "\n".join(part.text for part in parts)
-    faults = [part for part in parts if part.negative]
-    return replace(
-        example,
-        text=text,
-        labels=frozenset().union(*(part.labels for part in parts)),
-        flow="same" if faults else max((p.flow for p in parts), key=_FLOW_PRECEDENCE.index),
-        topic=next((part.topic for part in parts if part.topic), None),
-        heated=next((part.heated for part in faults), None),
-    )
-
-
-def _mistyped(text: str, rng: random.Random) -> str:
-    if rng.random() < 0.15:
-        text = text.replace("'", "")
-    if rng.random() < 0.3:
-        text = text.rstrip(".。") if text.endswith((".", "。")) else re.sub(r"(\w)$", r"\1.", text)
-    if len(text) > 12 and rng.random() < 0.08:
-        text = rng.choice((f"@file {text}", f"{text} @file"))
-    words = list(re.finditer(r"(?<![\[@])\b[a-z]{5,}", text))
-    if len(words) > 1 and rng.random() < 0.15:
-        word = rng.choice(words)
-        at = rng.randrange(word.start() + 1, word.end() - 1)
-        text = text[:at] + rng.choice((text[at + 1], text[at + 1] + text[at])) + text[at + 2 :]
-    return text

@@ -2,7 +2,7 @@
 
 import random
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -11,26 +11,21 @@ from torch.nn import functional
 
 from analysis.language.encoder import POSITIONS, SEGMENTS, Pretrained
 from analysis.language.graph import HEADS, MATRICES, NORM_EPSILON, TUNED_LAYERS, WIDTH, Floats
-from analysis.language.reactions import (
-    FLAG_SLICE,
-    FLOW_SLICE,
-    FLOWS,
-    OUTPUTS,
-    TOPIC_SLICE,
-    model_input,
-)
-from analysis.language.reading import TOPICS, Utterance
-from training.examples import Example, varied
+from analysis.language.reactions import FLAG_SLICE, FLAGS, FLOW_SLICE, FLOWS, OUTPUTS, TOPIC_SLICE
+from analysis.language.reading import TOPICS
+from training.examples import Example
 
 _RANK = 16
 # No gradient has to reach these lowest layers, which shortens the build.
 _FROZEN_LAYERS = 2
 _BATCH = 24
-_LEARNING_RATE = 2e-3
+_LEARNING_RATE = 1.5e-3
 _DROPOUT = 0.1
 _WORD_DROPOUT = 0.04
 _SMOOTHING = 0.02
-_FLAG_WEIGHTS = torch.tensor([0.5, 0.5, 0.5, 0.5, 1.5, 1.5, 0.3])
+_EMPHASIS = {"positive": 1.5, "negative": 1.5, "correction": 0.8, "heated": 0.3}
+_FLAG_WEIGHTS = torch.tensor([_EMPHASIS.get(flag, 0.6) for flag in FLAGS])
+_UNSURE_WEIGHT = 0.5
 _UNKNOWN = -100
 
 Batch = list[tuple[list[int], Example]]
@@ -39,13 +34,13 @@ Batch = list[tuple[list[int], Example]]
 class Network:
     """The computation of `analysis.language.graph` and `reactions.logits`, with gradients."""
 
-    def __init__(self, pretrained: Pretrained) -> None:
+    def __init__(self, pretrained: Pretrained, start: Mapping[str, Floats]) -> None:
         self._pretrained = pretrained
-        self._fixed = {name: torch.tensor(array) for name, array in pretrained.layers().items()}
+        self._fixed = {name: torch.tensor(a) for name, a in pretrained.layers().items()}
         self.learned = {
             "head.attention": torch.zeros(len(OUTPUTS), WIDTH),
             "head.score": torch.randn(len(OUTPUTS), WIDTH) * 0.02,
-            "head.bias": torch.zeros(len(OUTPUTS)),
+            "head.bias": torch.full((len(OUTPUTS),), -1.5),
         }
         for index in range(_FROZEN_LAYERS, TUNED_LAYERS):
             for matrix in MATRICES:
@@ -53,7 +48,9 @@ class Network:
                 rows, columns = self._fixed[f"{name}.weight"].shape
                 self.learned[f"{name}.down"] = torch.randn(_RANK, columns) * (3 * columns) ** -0.5
                 self.learned[f"{name}.up"] = torch.zeros(rows, _RANK)
-        for tensor in self.learned.values():
+        for name, tensor in self.learned.items():
+            if name in start:
+                tensor[-len(start[name]) :] = torch.tensor(start[name])
             tensor.requires_grad_()
 
     def logits(self, messages: Sequence[list[int]]) -> Tensor:
@@ -63,7 +60,8 @@ class Network:
         real = torch.arange(length) < torch.tensor([len(tokens) for tokens in messages])[:, None]
         states = states * (torch.rand(*real.shape, 1) >= _WORD_DROPOUT)
         states = states + self._fixed[POSITIONS][:length] + self._fixed[SEGMENTS][0]
-        states = functional.dropout(self._norm(states, "embeddings.LayerNorm"), _DROPOUT)
+        states = self._norm(states, "embeddings.LayerNorm")
+        states = functional.dropout(states, _DROPOUT)
         for index in range(TUNED_LAYERS):
             states = self._layer(states, real, f"encoder.layer.{index}")
         states = functional.dropout(states, _DROPOUT)
@@ -84,13 +82,14 @@ class Network:
         states = states + self._linear(attended.transpose(1, 2).flatten(2), merge)
         states = self._norm(states, f"{name}.attention.output.LayerNorm")
         hidden = self._linear(functional.gelu(self._linear(states, expand)), shrink)
-        return self._norm(states + functional.dropout(hidden, _DROPOUT), f"{name}.output.LayerNorm")
+        return self._norm(states + hidden, f"{name}.output.LayerNorm")
 
     def _linear(self, states: Tensor, name: str) -> Tensor:
         rows = states.flatten(0, 1)
         result = functional.linear(rows, self._fixed[f"{name}.weight"], self._fixed[f"{name}.bias"])
         if f"{name}.up" in self.learned:
-            result.addmm_(rows @ self.learned[f"{name}.down"].T, self.learned[f"{name}.up"].T)
+            down, up = (self.learned[f"{name}.{half}"] for half in ("down", "up"))
+            result.addmm_(rows @ down.T, up.T)
         return result.view(*states.shape[:2], -1)
 
     def _norm(self, states: Tensor, name: str) -> Tensor:
@@ -98,14 +97,16 @@ class Network:
         return functional.layer_norm(states, (WIDTH,), scale, bias, NORM_EPSILON)
 
 
-def finetune(pretrained: Pretrained, examples: Sequence[Example], epochs: int) -> dict[str, Floats]:
-    """The delta and the head, rounded to the half precision in which they are stored."""
+def finetune(
+    pretrained: Pretrained, epochs: Sequence[Sequence[Example]], start: Mapping[str, Floats]
+) -> dict[str, Floats]:
+    """The delta and the head. What `start` lacks starts the same in every call."""
     torch.manual_seed(0)
     rng = random.Random(0)
-    network = Network(pretrained)
+    network = Network(pretrained, start)
     parameters = list(network.learned.values())
     optimiser = torch.optim.AdamW(parameters, _LEARNING_RATE, weight_decay=0.05, fused=True)
-    batches = [b for _ in range(epochs) for b in _batches(pretrained, varied(examples, rng), rng)]
+    batches = [batch for epoch in epochs for batch in _batches(pretrained, epoch, rng)]
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / 50, 1 - step / len(batches))
     )
@@ -120,12 +121,14 @@ def finetune(pretrained: Pretrained, examples: Sequence[Example], epochs: int) -
         losses.append(loss.item())
         if step % 50 == 0:
             print(f"step {step}/{len(batches)}: loss {np.mean(losses[-50:]):.3f}", file=sys.stderr)
-    return {name: t.detach().half().float().numpy() for name, t in network.learned.items()}
+    return {name: t.detach().numpy() for name, t in network.learned.items()}
 
 
-def _batches(pretrained: Pretrained, epoch: list[Example], rng: random.Random) -> Iterator[Batch]:
+def _batches(
+    pretrained: Pretrained, epoch: Sequence[Example], rng: random.Random
+) -> Iterator[Batch]:
     """Batches of similar length, since padding costs as much as text."""
-    rows = [(pretrained.tokens(model_input(Utterance(e.text, e.prev))), e) for e in epoch]
+    rows = [(pretrained.tokens(e.model_input), e) for e in epoch]
     rows.sort(key=lambda row: len(row[0]) + 3 * rng.random())
     starts = list(range(0, len(rows), _BATCH))
     rng.shuffle(starts)
@@ -135,19 +138,24 @@ def _batches(pretrained: Pretrained, epoch: list[Example], rng: random.Random) -
 def _loss(logits: Tensor, examples: Sequence[Example]) -> Tensor:
     flags = torch.tensor([example.flags() for example in examples])
     targets = flags.nan_to_num() * (1 - _SMOOTHING) + _SMOOTHING / 2
+    trust = torch.tensor([[_UNSURE_WEIGHT if example.unsure else 1] for example in examples])
     flag_loss = functional.binary_cross_entropy_with_logits(
-        logits[:, FLAG_SLICE], targets, _FLAG_WEIGHTS * ~flags.isnan(), reduction="sum"
+        logits[:, FLAG_SLICE], targets, trust * _FLAG_WEIGHTS * ~flags.isnan(), reduction="sum"
     )
-    flows = torch.tensor([FLOWS.index(example.flow) for example in examples])
+    possible = torch.tensor([[flow in _flows(example) for flow in FLOWS] for example in examples])
+    flows = logits[:, FLOW_SLICE].log_softmax(dim=1)
+    flow_loss = -flows.masked_fill(~possible, -torch.inf).logsumexp(dim=1).sum()
     topics = torch.tensor([TOPICS.index(e.topic) if e.topic else _UNKNOWN for e in examples])
-    flow_loss, topic_loss = (
-        functional.cross_entropy(
-            logits[:, outputs],
-            classes,
-            reduction="sum",
-            ignore_index=_UNKNOWN,
-            label_smoothing=0.05,
-        )
-        for outputs, classes in ((FLOW_SLICE, flows), (TOPIC_SLICE, topics))
+    topic_loss = functional.cross_entropy(
+        logits[:, TOPIC_SLICE], topics, reduction="sum", ignore_index=_UNKNOWN, label_smoothing=0.05
     )
-    return (flag_loss + 0.5 * flow_loss + 0.5 * topic_loss) / _BATCH
+    return (flag_loss + 0.3 * flow_loss + 0.5 * topic_loss) / _BATCH
+
+
+def _flows(example: Example) -> Sequence[str]:
+    """Those that the labels allow."""
+    if example.first:
+        return FLOWS
+    if example.flow:
+        return [example.flow]
+    return ["same"] if example.negative else ["builds"] if example.accepts else ["same", "builds"]

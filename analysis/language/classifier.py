@@ -11,7 +11,7 @@ from analysis.language import ngrams, reactions, tasks
 from analysis.language.encoder import Encoder, Pretrained
 from analysis.language.graph import Floats
 from analysis.language.pretrained import EncoderUnavailable, locate
-from analysis.language.reading import Reading, TaskProfile, Utterance, silence
+from analysis.language.reading import FirstRequest, Reading, TaskProfile, Utterance, silence
 from analysis.language.version import VERSION, WEIGHTS_FILE
 
 __all__ = ["VERSION", "Classifier", "EncoderUnavailable"]
@@ -33,26 +33,28 @@ class Classifier:
     def read(self, utterances: Sequence[Utterance]) -> list[Reading]:
         """What each follow-up says about the work before it. Takes raw text, and denoises it."""
         inputs = {utterance: reactions.model_input(utterance) for utterance in set(utterances)}
-        plain = {text: reactions.without_errors(text) for text in inputs.values() if text}
-        texts = list({*plain, *plain.values()})
-        scores = dict(zip(texts, self.logits(texts), strict=True))
-        for text, words in plain.items():
-            if reactions.asks_for_further_work(scores[words]):
-                scores[text] = scores[words]
-        return [
-            reactions.interpret(scores[text]) if (text := inputs[utterance]) else silence()
-            for utterance in utterances
-        ]
+        texts = list({text for text in inputs.values() if text})
+        readings = {
+            text: reactions.interpret(scores, self._weights["thresholds"])
+            for text, scores in zip(texts, self.logits(texts), strict=True)
+        }
+        return [readings.get(inputs[utterance]) or silence() for utterance in utterances]
 
     def profile(
         self,
-        first_requests: Sequence[str],
+        first_requests: Sequence[FirstRequest | str],
         categories: Mapping[str, Sequence[str]] | None = None,
     ) -> list[TaskProfile]:
         """Each request's kind of task. `categories` maps names to descriptions or examples."""
         if not first_requests:
             return []
-        return tasks.profiles(self._published, self._weights, first_requests, categories)
+        requests = [FirstRequest(r) if isinstance(r, str) else r for r in first_requests]
+        inputs = [reactions.model_input(Utterance(tasks.request_text(r.text))) for r in requests]
+        activities = [
+            reactions.activity(scores) if text else None
+            for text, scores in zip(inputs, self.logits(inputs), strict=True)
+        ]
+        return tasks.profiles(self._published, self._weights, requests, activities, categories)
 
     def logits(self, model_inputs: Sequence[str]) -> list[Floats]:
         """The raw `reactions.OUTPUTS` for each text that `reactions.model_input` prepared."""

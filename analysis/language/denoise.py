@@ -28,7 +28,8 @@ _TEMPLATED = re.compile(
     r"|@agent (?:Continue|Try Again)"
     r"|\[ERROR\] You did not use a tool"
     r"|\[TASK RESUMPTION\]"
-    r"|/[a-z][\w:-]*$"
+    # A bare slash command says nothing of the work, unless it hands the work on.
+    r"|/(?![\w:-]*\b(?:commit|push|pr|ship|merge)$|commit\b)[a-z][\w:-]*$"
 )
 _CLIENT_NOTE = re.compile(
     r"\[(?:Request interrupted by user|Image\b|Pasted (?:text|Content))[^\]\n]{0,200}\]"

@@ -20,7 +20,7 @@ POSITIONS = "embeddings.position_embeddings.weight"
 SEGMENTS = "embeddings.token_type_embeddings.weight"
 
 # A longer message keeps its start and its end, which is where people give their verdict.
-FIRST_TOKENS = 88
+FIRST_TOKENS = 64
 LAST_TOKENS = 24
 
 _POSITIONS_CRC = 3466160587

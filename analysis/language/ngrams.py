@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from analysis.language.graph import Floats
 
-BUCKETS = 1 << 16
+BUCKETS = 1 << 15
 
 _LENGTHS = (2, 3, 4, 5)
 _WORD = re.compile(r"\w+|\S")

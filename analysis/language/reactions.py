@@ -8,9 +8,18 @@ import numpy as np
 
 from analysis.language.denoise import CODE, ERROR, edges, typed_text
 from analysis.language.graph import Floats
-from analysis.language.reading import LABELS, NEGATIVE, POSITIVE, TOPICS, Reading, Utterance
+from analysis.language.reading import (
+    ACTIVITIES,
+    LABELS,
+    NEGATIVE,
+    POSITIVE,
+    TOPICS,
+    Reading,
+    Utterance,
+)
 
-FLAGS = (*LABELS, "positive", "negative", "heated")
+# New outputs go first, so that training can start from weights that have only the later ones.
+FLAGS = (*ACTIVITIES, "accepts", "new_task", *LABELS, "positive", "negative", "heated")
 FLOWS = ("same", "builds", "new", "off")
 OUTPUTS = (*FLAGS, *FLOWS, *TOPICS)
 FLAG_SLICE = slice(0, len(FLAGS))
@@ -20,16 +29,12 @@ TOPIC_SLICE = slice(FLOW_SLICE.stop, len(OUTPUTS))
 # A bare "no" means nothing without the question that it answers. Longer messages speak for
 # themselves, and reading the reply too would let a model's own wording sway its score.
 _BARE_ANSWER_BYTES = 12
-_LAST_QUESTION = re.compile(r"[^.!?。！？\n]{1,120}[?？](?=\W*$)")
+# A closing remark may follow it.
+_LAST_QUESTION = re.compile(r"[^.!?。！？\n]{1,120}[?？](?=[^?？]{0,200}\Z)")
 _UNPUNCTUATED_LINE_END = re.compile(r"(?<=\w)\n")
 _EDGE_CHARACTERS = 1_000
-# On the held-out corpus, F1 is flat from 0.4 to 0.8, and false alarms fall as this rises.
-_SURE_REACTION = 0.7
-# A false boundary or a dropped message costs more than a missed one.
-_SURE_NEW_TASK = 0.6
+# A dropped message costs more than a missed aside.
 _SURE_OFF_TOPIC = 0.7
-# In the corpus, the words around a reported error seldom score this high.
-_SURE_FURTHER_WORK = 0.8
 
 
 def model_input(utterance: Utterance) -> str:
@@ -41,17 +46,6 @@ def model_input(utterance: Utterance) -> str:
             text = f"{text} </s> {question[0]}"
     text = _UNPUNCTUATED_LINE_END.sub(". ", text)
     return " ".join(unicodedata.normalize("NFKC", text).lower().replace("’", "'").split())
-
-
-def without_errors(text: str) -> str:
-    """A model input as if nothing pasted in it showed an error."""
-    return text.replace(ERROR, CODE)
-
-
-def asks_for_further_work(scores: Floats) -> bool:
-    """Then a pasted error is material for that work, and says nothing of the work before."""
-    flows = dict(zip(FLOWS, softmax(scores[FLOW_SLICE]).tolist(), strict=True))
-    return bool(flows["builds"] + flows["new"] >= _SURE_FURTHER_WORK)
 
 
 def logits(states: Floats, weights: Mapping[str, Floats]) -> Floats:
@@ -66,31 +60,38 @@ def softmax(scores: Floats) -> Floats:
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True), np.float32)
 
 
-def interpret(scores: Floats) -> Reading:
-    """The reading that calibrated logits support."""
+def interpret(scores: Floats, thresholds: Floats) -> Reading:
+    """The reading that calibrated logits support. `thresholds` has a logit for each of `FLAGS`."""
     flags = dict(zip(FLAGS, (1 / (1 + np.exp(-scores[FLAG_SLICE]))).tolist(), strict=True))
+    margins = dict(zip(FLAGS, (scores[FLAG_SLICE] - thresholds).tolist(), strict=True))
     flows = dict(zip(FLOWS, softmax(scores[FLOW_SLICE]).tolist(), strict=True))
     off_topic = flows["off"] >= _SURE_OFF_TOPIC
-    approves = () if off_topic else _labels(flags, "positive", POSITIVE)
-    faults = () if off_topic else _labels(flags, "negative", NEGATIVE)
+    approves = () if off_topic else _labels(margins, "positive", POSITIVE)
+    faults = () if off_topic else _labels(margins, "negative", NEGATIVE)
     strength = max(
         flags["positive"] * (1 + flags["praise"]) / 2 if approves else 0.0,
         flags["negative"] * (1 + flags["heated"]) / 2 if faults else 0.0,
     )
+    new_task = margins["new_task"] >= 0 and not faults and not off_topic
     return Reading(
         probabilities={label: round(flags[label], 4) for label in LABELS},
         labels=approves + faults,
         intensity=round(strength, 4),
-        new_task=flows["new"] >= _SURE_NEW_TASK and not faults,
-        moves_on=flows["builds"] + flows["new"] >= 0.5 and not faults,
+        new_task=new_task,
+        moves_on=new_task or (flows["builds"] + flows["new"] >= 0.5 and not faults),
         off_topic=off_topic,
         topic=TOPICS[int(scores[TOPIC_SLICE].argmax())] if "complaint" in faults else None,
+        accepts=margins["accepts"] >= 0 and not off_topic,
     )
 
 
-def _labels(flags: Mapping[str, float], side: str, pair: tuple[str, ...]) -> tuple[str, ...]:
+def activity(scores: Floats) -> str:
+    return ACTIVITIES[int(scores[: len(ACTIVITIES)].argmax())]
+
+
+def _labels(margins: Mapping[str, float], side: str, pair: tuple[str, ...]) -> tuple[str, ...]:
     """The side is decided first: doubt between its two labels must not lose the message."""
-    if flags[side] < _SURE_REACTION:
+    if margins[side] < 0:
         return ()
-    likeliest = max(pair, key=flags.__getitem__)
-    return tuple(label for label in pair if label == likeliest or flags[label] >= 0.5)
+    likeliest = max(pair, key=margins.__getitem__)
+    return tuple(label for label in pair if label == likeliest or margins[label] >= 0)

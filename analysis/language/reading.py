@@ -8,6 +8,7 @@ NEGATIVE = ("complaint", "correction")
 SIGNAL_GROUPS = {label: (label,) for label in LABELS} | {"positive": POSITIVE, "negative": NEGATIVE}
 TOPICS = ("planning", "tool_use", "formatting", "wrong_result", "incomplete", "speed", "other")
 CATEGORIES = ("coding", "work", "chat")
+ACTIVITIES = ("bug fix", "feature", "refactor", "review", "question", "chore")
 DEFINITIONS = {
     "confirmation": "says that the result works or is right, or accepts it with an approving "
     'word. Not a go-ahead on a proposal, or a bare "ok".',
@@ -55,9 +56,20 @@ def silence() -> Reading:
 
 
 @dataclass(frozen=True)
+class FirstRequest:
+    """What a session set out to do, as far as was known before any model answered."""
+
+    text: str
+    in_codebase: bool = False
+    """It came from a coding agent, with tools that edit files, or from inside a repository."""
+
+
+@dataclass(frozen=True)
 class TaskProfile:
     """What kind of task a first request sets."""
 
     category: str
     difficulty: float
     """From 0 (a quick answer or edit) to 1 (long work in many steps)."""
+    activity: str | None = None
+    """One of `ACTIVITIES` for coding work whose request has words to tell by."""

@@ -7,14 +7,21 @@ import numpy as np
 from analysis.language.denoise import edges, typed_text
 from analysis.language.encoder import Encoder
 from analysis.language.graph import WIDTH, Floats
-from analysis.language.reading import CATEGORIES, TaskProfile
+from analysis.language.reading import CATEGORIES, FirstRequest, TaskProfile
 
 _EDGE_CHARACTERS = 1_000
+# In a code base, "continue" or "what do you think?" is coding. Plain office work or chat is not.
+_CODEBASE_HEAD_START = 0.7
+
+
+def request_text(request: str) -> str:
+    """What was typed, or what follows a client's heading, such as a plan to carry out."""
+    return typed_text(request) or typed_text(request.strip().partition("\n")[2])
 
 
 def features(encoder: Encoder, requests: Sequence[str]) -> Floats:
     """A row for each request: its unit embedding, its length, and a constant."""
-    texts = [typed_text(request) for request in requests]
+    texts = [request_text(request) for request in requests]
     clipped = [edges(text, _EDGE_CHARACTERS) for text in texts]
     embeddings = encoder.encode(clipped, lambda states: _unit(states.mean(axis=0)))
     lengths = [np.log1p(min(len(text.encode()), 2_000)) / 4 for text in texts]
@@ -24,19 +31,24 @@ def features(encoder: Encoder, requests: Sequence[str]) -> Floats:
 def profiles(
     encoder: Encoder,
     weights: Mapping[str, Floats],
-    requests: Sequence[str],
+    requests: Sequence[FirstRequest],
+    activities: Sequence[str | None],
     categories: Mapping[str, Sequence[str]] | None,
 ) -> list[TaskProfile]:
-    rows = features(encoder, requests)
-    names = list(categories or CATEGORIES)
-    scorer = _prototypes(encoder, weights, categories) if categories else weights["task.category"]
-    return [
-        TaskProfile(
-            category=names[int((scorer @ row).argmax())],
-            difficulty=round(float(np.clip(weights["task.difficulty"] @ row, 0, 1)), 4),
-        )
-        for row in rows
-    ]
+    """`activities` holds each request's, should it prove to be coding."""
+    rows = features(encoder, [request.text for request in requests])
+    prototypes = _prototypes(encoder, weights, categories) if categories else None
+    found = []
+    for request, row, activity in zip(requests, rows, activities, strict=True):
+        scores = weights["task.category"] @ row
+        scores[CATEGORIES.index("coding")] += _CODEBASE_HEAD_START * request.in_codebase
+        category = CATEGORIES[int(scores.argmax())]
+        coding = category == "coding"
+        if categories and prototypes is not None:
+            category = list(categories)[int((prototypes @ row).argmax())]
+        difficulty = round(float(np.clip(weights["task.difficulty"] @ row, 0, 1)), 4)
+        found.append(TaskProfile(category, difficulty, activity if coding else None))
+    return found
 
 
 def _prototypes(

@@ -58,6 +58,7 @@ def transcript(session: Transcript) -> Iterator[str]:
         ("User", session.user),
         ("Client", session.client),
         ("Category", task),
+        ("Activity", session.activity),
         *zip(chain(["Score"], repeat("")), session.score, strict=False),
         *(("Commit", page or commit) for commit, page in session.commits.items()),
         *(("Feedback", f"{name} = {value:g}") for name, value in session.feedback.items()),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from analysis.language.pretrained import EncoderUnavailable
-from analysis.language.reading import Reading, TaskProfile, Utterance
+from analysis.language.reading import FirstRequest, Reading, TaskProfile, Utterance
 from analysis.language.version import VERSION
 from analysis.progress import progress
 from analysis.signals.cache import AUDIT, Cache
@@ -66,7 +66,7 @@ class Readers:
             return {}
         return dict(zip(utterances, self.classifier.read(utterances), strict=True))
 
-    def profile(self, requests: Sequence[str]) -> dict[str, TaskProfile]:
+    def profile(self, requests: Sequence[FirstRequest]) -> dict[FirstRequest, TaskProfile]:
         if not requests or not self.classifier:
             return {}
         distinct = list(dict.fromkeys(requests))

@@ -7,10 +7,11 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from analysis.language.reading import Reading, TaskProfile
+from analysis.language.reading import FirstRequest, Reading, TaskProfile
 from analysis.signals import corrections, messages, tasks
 from analysis.signals.cache import AUDIT, WHOLE_SESSION, Cache, SavedReadings
 from analysis.signals.call_facts import read_call_facts
+from analysis.signals.codebase import in_codebase
 from analysis.signals.commands import UNSAFE, session_findings
 from analysis.signals.corrections import EditFate, edit_fates
 from analysis.signals.endings import end_tasks
@@ -72,6 +73,7 @@ class SessionSignals:
         self.facts_name = f"{TEXT_FACTS}{counted.experiment or ''}"
         stored = saved.get(self.facts_name, {}).get(WHOLE_SESSION)
         self.earlier = msgspec.msgpack.decode(stored, type=dict[int, TextFacts]) if stored else {}
+        self._log = log
         texts = SessionText(log, counted.session)
         self.utterances = messages.utterances(counted, texts)
         self.facts = _text_facts(counted, self.uses, texts, self.utterances, self.earlier)
@@ -95,6 +97,14 @@ class SessionSignals:
 
     def unread(self, reader: str) -> list[int]:
         return [turn for turn in self.utterances if turn not in self.saved.get(reader, {})]
+
+    def unprofiled(self, profiler: str) -> tuple[int, FirstRequest] | None:
+        """The first request and its turn's id, unless that profiler has read it."""
+        first = self.first
+        if not first or not first.human_text or first.turn.id in self.saved.get(profiler, {}):
+            return None
+        coding = in_codebase(first.turn, SessionText(self._log, self.counted.session))
+        return first.turn.id, FirstRequest(first.human_text, coding)
 
     def take_readings(self, readers: Readers) -> None:
         counted, reader = self.counted, readers.label_version
@@ -148,6 +158,7 @@ class SessionSignals:
         )
         if self.profile:
             outcome.category, outcome.difficulty = self.profile.category, self.profile.difficulty
+            outcome.activity = self.profile.activity
         count_requests(outcome, self.counted)
         uses = within_caps(self.uses)
         count_tool_uses(outcome, uses)
@@ -201,19 +212,13 @@ def read_messages(batch: Sequence[SessionSignals], readers: Readers, cache: Cach
     follow_ups = [
         (s, turn_id, s.utterances[turn_id]) for s in batch for turn_id in s.unread(reader)
     ]
-    requests = [
-        (session, first.turn.id, first.human_text)
-        for session in batch
-        if (first := session.first)
-        and first.human_text
-        and first.turn.id not in session.saved.get(profiler, {})
-    ]
+    requests = [(session, *first) for session in batch if (first := session.unprofiled(profiler))]
     readings = readers.read([utterance for *_, utterance in follow_ups])
-    profiles = readers.profile([text for *_, text in requests])
+    profiles = readers.profile([request for *_, request in requests])
     for session, turn_id, utterance in follow_ups if readings else ():
         keep(session, turn_id, reader, msgspec.json.encode(readings[utterance]))
-    for session, turn_id, text in requests if profiles else ():
-        keep(session, turn_id, profiler, msgspec.json.encode(profiles[text]))
+    for session, turn_id, request in requests if profiles else ():
+        keep(session, turn_id, profiler, msgspec.json.encode(profiles[request]))
     for session in batch:
         # A shorter follow-up must not lose what a longer one, set again later, would need.
         data = msgspec.msgpack.encode(session.earlier | session.facts)

@@ -8,7 +8,7 @@ from analysis.refusals import repaired_refusals
 from analysis.signals.tool_use import ToolUse
 from proxy.config import Config, Experiment
 from proxy.protocols import PROTOCOLS
-from proxy.protocols.turn import Message, ToolCall
+from proxy.protocols.turn import Message, Request, ToolCall
 from proxy.store.log import Log
 from proxy.store.reader import Bodies, LoggedTurn, Session, read_bodies
 from proxy.store.records import Assignment, Turn
@@ -87,6 +87,10 @@ class SessionText:
     @cached_property
     def _bodies(self) -> dict[int, Bodies]:
         return read_bodies(self._log, self._session, only_new=True)
+
+    def request(self, turn_id: int) -> Request | None:
+        kept = self._bodies.get(turn_id)
+        return PROTOCOLS[kept.turn.api].read_request(kept.request) if kept else None
 
     def reply(self, turn_id: int) -> Message:
         if turn_id not in self._replies:

@@ -54,6 +54,7 @@ class Transcript(Struct, frozen=True):
     client: str | None
     started_at: float
     category: str | None
+    activity: str | None
     difficulty: float | None
     feedback: dict[str, float]
     notes: list[str]
@@ -111,6 +112,7 @@ def _transcript(derived: SessionSignals, log: Log, readers: Readers, config: Con
         client=origin.client,
         started_at=counted.started_at,
         category=profile.category if profile else None,
+        activity=profile.activity if profile else None,
         difficulty=profile.difficulty if profile else None,
         feedback=counted.session.feedback,
         notes=[*readers.problems.values(), *sorted(notes)],

@@ -59,7 +59,7 @@ def classifier(monkeypatch):
     by_default = scripted.profile
 
     def profile(requests, categories=None):
-        return [by_default([r], ["chat"] * r.startswith("Chat"))[0] for r in requests]
+        return [by_default([r], ["chat"] * r.text.startswith("Chat"))[0] for r in requests]
 
     scripted.profile = profile
     monkeypatch.setattr(Classifier, "load", scripted.load)

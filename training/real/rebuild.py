@@ -9,6 +9,8 @@ from typing import Any
 from training.real.clones import find_clone, parse
 from training.real.reserved import is_reserved
 
+LABELS_FILE = Path(__file__).with_name("labels.jsonl")
+
 # A Pointer's fields, the text's `hash`, and any labels.
 Row = dict[str, Any]
 

@@ -1,6 +1,7 @@
 import pytest
 
 from analysis.language.pretrained import EncoderUnavailable, locate
+from analysis.language.reading import FirstRequest
 from tests.support.signals import Agent, tool, trial
 from tests.support.upstream import Raw, Say, unique
 
@@ -82,7 +83,28 @@ def test_the_first_prompt_is_never_feedback_and_alone_sets_the_category(shared, 
     agent.history.clear()
     found = agent.talk("complaint one, edited", "complaint one").outcome()
     assert (found.human.complaint, found.human.follow_ups, found.category) == (False, 0, "coding")
-    assert classifier.requests == ["complaint one"]
+    assert classifier.requests == [FirstRequest("complaint one")]
+
+
+def offers(name):
+    return {"tools": [{"type": "function", "function": {"name": name, "parameters": {}}}]}
+
+
+@pytest.mark.parametrize(
+    ("options", "in_codebase"),
+    [
+        ({"headers": {"user-agent": "opencode/1.19.5"}}, True),
+        (offers("apply_patch"), True),
+        ({"history": [{"role": "system", "content": "Is directory a git repo: yes"}]}, True),
+        ({"history": [{"role": "system", "content": "Is directory a git repo: no"}]}, False),
+        (offers("edit_booking"), False),
+    ],
+)
+def test_the_category_is_told_what_else_was_known_at_entry(
+    shared, classifier, options, in_codebase
+):
+    Agent(shared, **options).talk(text := unique("Have a look")).outcome()
+    assert FirstRequest(text, in_codebase) in classifier.requests
 
 
 def test_what_no_person_typed_is_not_counted(shared, classifier):

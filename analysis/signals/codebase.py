@@ -1,0 +1,30 @@
+"""Whether a session began in a code base, which says more of its category than its words do."""
+
+import re
+
+from analysis.signals.turns import SessionText
+from proxy.clients import CLIENTS
+from proxy.store.records import Turn
+
+_CODING_CLIENTS = CLIENTS.keys() - {"openai-agents"}
+# A shell or a file reader serves any kind of agent. Patching files in place is a coder's work.
+_EDITING_TOOL = re.compile(
+    r"(?:multi|notebook)?_?edit(?:_?file)?|apply_?(?:patch|diff)|str_?replace\w*"
+    r"|search_?replace|replace_(?:string_)?in_file",
+    re.IGNORECASE,
+)
+_REPOSITORY = re.compile(
+    r"\bgit repo(?:sitory)?: (?:yes|true)\b|^gitStatus:|<git_status>|^Current branch: \S",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+def in_codebase(first: Turn, texts: SessionText) -> bool:
+    """`first` is the turn at the draw, whose request no arm can have influenced."""
+    if first.client in _CODING_CLIENTS:
+        return True
+    request = texts.request(first.id)
+    return request is not None and (
+        any(_EDITING_TOOL.fullmatch(tool.name) for tool in request.tools)
+        or any(_REPOSITORY.search(message.text) for message in request.messages)
+    )
