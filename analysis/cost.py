@@ -86,6 +86,8 @@ def _table_rates(row: Row, prompt_tokens: int, tier: str | None, at: float | Non
             row = row | band
     if at is not None and _is_off_peak(row.get("off_peak_pricing", {}), at):
         row = row | row["off_peak_pricing"]
+    if row.get("litellm_provider") == "fireworks_ai" and _INPUT in row:
+        row = {_READ: row[_INPUT] / 2} | row  # its standing discount
     # xAI's long rate starts at the threshold, and the others' after it.
     prompt_tokens += row.get("litellm_provider") == "xai"
     thresholds = [int(found[1]) for key in row if (found := _THRESHOLD.fullmatch(key))]
@@ -102,6 +104,8 @@ def _table_rates(row: Row, prompt_tokens: int, tier: str | None, at: float | Non
         # A kind of token with no long rate keeps its short one.
         has_long = listed + length in row
         rate = row.get(listed + length * has_long + service)
+        if rate is None and listed in _BILLED_AS:  # a tier that lists no price for the cache
+            rate = row.get(listed + length * has_long)
         if isinstance(rate, int | float):
             rates[kind] = rate * (factor or 1)
     return rates

@@ -101,3 +101,46 @@ def test_the_table_is_read_without_importing_litellm():
         "print(window('gpt-4o', None), 'litellm' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code]).split() == [b"128000", b"False"]
+
+
+@pytest.mark.parametrize("vendor", [None, "xai"])
+def test_a_closed_model_is_priced_by_its_name_alone(vendor):
+    assert turn_cost(Usage(1_000, 0, 0, 100), "grok-4.7", vendor, None) > 0
+
+
+def test_openais_longer_cache_writes_have_their_own_price():
+    lifetimes = {"ttl_12h_tokens": 600, "ttl_30m_tokens": 400}
+    details = {"cache_write_tokens": 1_000, "cache_write_tokens_details": lifetimes}
+    usage = {"input_tokens": 1_000, "input_tokens_details": details, "output_tokens": 0}
+    read = PROTOCOLS["responses"].read_reply({"usage": usage}).usage
+    row = cost.billing_row("gpt-6-sol", "openai")
+    short, long = (row[f"cache_creation_input_token_cost{end}"] for end in ("", "_above_12hr"))
+    assert long > short
+    assert turn_cost(read, "gpt-6-sol", "openai", None) == pytest.approx(400 * short + 600 * long)
+
+
+@pytest.mark.parametrize(
+    ("more", "counts"),
+    [
+        # xAI and Gemini count reasoning apart, and OpenAI within the completion.
+        (
+            {"total_tokens": 1020, "completion_tokens_details": {"reasoning_tokens": 900}},
+            (100, None, 920),
+        ),
+        ({"total_tokens": 1020}, (100, None, 920)),
+        (
+            {"total_tokens": 120, "completion_tokens_details": {"reasoning_tokens": 15}},
+            (100, None, 20),
+        ),
+        ({"prompt_cache_hit_tokens": 60, "prompt_cache_miss_tokens": 40}, (40, 60, 20)),  # DeepSeek
+        ({"cached_tokens": 60}, (40, 60, 20)),  # Moonshot
+        (
+            {"cache_read_input_tokens": 500, "total_tokens": 620},
+            (100, 500, 20),
+        ),  # Claude's gateways
+    ],
+)
+def test_usage_in_each_vendors_dialect(more, counts):
+    body = {"usage": {"prompt_tokens": 100, "completion_tokens": 20} | more}
+    usage = PROTOCOLS["chat"].read_reply(body).usage
+    assert (usage.input_tokens, usage.cache_read_tokens, usage.output_tokens) == counts

@@ -152,7 +152,10 @@ class _Rollout:
         used, step = as_object(counts.get("last_token_usage")), self.conversation.position.answered
         if used and counts.get("total_token_usage", counts) != self._total:
             self._total = counts.get("total_token_usage", counts)
-            details = {"cached_tokens": used.get("cached_input_tokens")}
+            details = {
+                "cached_tokens": used.get("cached_input_tokens"),
+                "cache_write_tokens": used.get("cache_write_input_tokens"),
+            }
             usage = {"usage": used | {"input_tokens_details": details}}
             if step and step.reply and "usage" not in step.reply:
                 step.reply |= usage

@@ -28,6 +28,18 @@ def test_usage_finds_its_reply_on_either_side_and_once(desk):
     assert counts == [[3, 7], [3, 7]]
 
 
+def test_cache_writes_are_not_counted_as_fresh_input(desk):
+    counts = {"input_tokens": 100, "cached_input_tokens": 60, "cache_write_input_tokens": 30}
+    session = Codex().user("One").reply("A").count(100, **counts)
+    desk.take(desk.write(session.name, session.rows))
+    usage = desk.sessions()[0]["turns"][0]["usage"]
+    assert [usage[f"{kind}_tokens"] for kind in ("input", "cache_read", "cache_write")] == [
+        10,
+        60,
+        30,
+    ]
+
+
 def test_a_result_may_come_between_the_items_of_one_reply(desk):
     same = {"metadata": {"sampled_through_sequence": 3}}
     session = Codex().user("Look").call("a", "ls", **same).result("a")
