@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from multidict import CIMultiDict
 
-from proxy.fitting import caching, history, parameters, reasoning, tools
+from proxy.fitting import caching, history, parameters, reasoning, sealed, tools
 from proxy.fitting.state import Fitting
 from proxy.protocols.turn import Json
 
@@ -21,6 +21,7 @@ _STEPS = (
     parameters.drop_refused,
     history.fit_roles,
     history.fit_past_reasoning,
+    sealed.fit_sealed_state,
     history.fit_files,
     caching.fit_cache_markers,
 )

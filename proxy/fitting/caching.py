@@ -13,6 +13,9 @@ _LEAST_CACHED_BYTES = 4_096  # no Claude caches under about 1,024 tokens
 
 def fit_cache_markers(body: Json, fitting: Fitting) -> None:
     wanted = fitting.accepts.cache_markers
+    if "responses" in (fitting.api, fitting.bound_for) and wanted:
+        _mark_responses(body, fitting)
+        return
     if fitting.api == "responses" or not (wanted or fitting.translated):
         return
     marked = any(block.get(_MARKER) for block in _blocks(body))
@@ -36,6 +39,13 @@ def fit_cache_markers(body: Json, fitting: Fitting) -> None:
     if fitting.api == "messages" and body.get("system"):
         body["system"] = _marked({"content": body["system"]}, marker)["content"]
     if places:
+        fitting.changed.name("added", _MARKER)
+
+
+def _mark_responses(body: Json, fitting: Fitting) -> None:
+    """Responses has no place for one on a block. OpenRouter takes one at the top."""
+    if fitting.accepts.responses_cache_marker and not body.get(_MARKER) and _is_long(body):
+        body[_MARKER] = {"type": "ephemeral"}
         fitting.changed.name("added", _MARKER)
 
 

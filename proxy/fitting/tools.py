@@ -32,6 +32,12 @@ def exists_to_search(body: Json) -> bool:
     return asked_in_chat or (bool(chosen) and all(map(is_web_search, chosen)))
 
 
+def has_custom_tools(body: Json) -> bool:
+    """In `tools`, in a namespace, or in the opening item where Codex may list them."""
+    holders = [*as_objects(body.get("tools")), *as_objects(body.get("input"))[:1]]
+    return any(item.get("type") == "custom" or has_custom_tools(item) for item in holders)
+
+
 def no_search() -> RequestError:
     message = "Web search is not available with this model, so nothing was searched"
     return RequestError(400, "web_search_unavailable", message)

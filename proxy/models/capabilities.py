@@ -16,6 +16,7 @@ COMMON_EFFORTS: tuple[Effort, ...] = ("low", "medium", "high")
 # Codex sends it for the models that it runs in code mode (openai/codex#30224).
 LITE_HEADER = "x-openai-internal-codex-responses-lite"
 _OPENAI_MODEL = re.compile(r"(?:ft:)?(?:gpt-(\d+)(?:\.(\d+))?|o\d)")
+_OPEN_WEIGHTS = re.compile(r"qwen|llama|gemma|glm|deepseek|kimi|minimax|devstral|nemotron")
 # The start of a beta's name, or a parameter, and the flag that a Claude model needs for it.
 _CLAUDE_BETAS = {
     "mid-conversation-": "supports_mid_conversation_system",
@@ -25,36 +26,55 @@ _CLAUDE_BETAS = {
 }
 
 
+def _fact(description: str) -> Any:
+    return Field(default=None, description=description)
+
+
 class Capabilities(BaseModel):
     """None is unknown: in that respect a request goes as the client wrote it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    max_output_tokens: int | None = Field(None, gt=0)
-    needs_output_limit: bool | None = None
-    output_limit_name: Literal["max_tokens", "max_completion_tokens"] | None = None  # in chat
+    max_output_tokens: int | None = Field(None, gt=0, description="The largest output limit.")
+    needs_output_limit: bool | None = _fact("A translated request must state an output limit.")
+    output_limit_name: Literal["max_tokens", "max_completion_tokens"] | None = _fact(
+        "What chat completions call the output limit."
+    )
 
-    efforts: list[Effort] | None = None  # empty if it does not reason
-    reasons_unasked: bool | None = None
-    thinking_types: list[Literal["adaptive", "enabled", "disabled"]] | None = None  # Claude's
-    output_config_efforts: list[Effort] | None = None  # Claude's; other levels become budgets
-    reasoning_contexts: list[str] | None = None  # values of Responses' reasoning.context
-    reasoning_fields: list[str] | None = None  # where a chat history may hold past reasoning
+    efforts: list[Effort] | None = _fact("Its levels of reasoning. Empty if it does not reason.")
+    reasons_unasked: bool | None = _fact("It reasons when a request does not say.")
+    thinking_types: list[Literal["adaptive", "enabled", "disabled"]] | None = _fact(
+        "The types of `thinking` that it takes. Setting this marks the model as a Claude."
+    )
+    output_config_efforts: list[Effort] | None = _fact(
+        "The levels that a Claude takes by name. The others become budgets."
+    )
+    reasoning_contexts: list[str] | None = _fact("The values of `reasoning.context` that it takes.")
+    reasoning_fields: list[str] | None = _fact("The fields that may hold past reasoning in chat.")
+    signature_field: Literal["reasoning_details", "extra_content"] | None = _fact(
+        "Where a Gemini that is reached over chat needs each past call's signature."
+    )
 
-    sampling: Literal["always", "without_reasoning", "never"] | None = None  # temperature, top_p
-    mid_conversation_system: bool | None = None
-    developer_role: bool | None = None
-    forced_tool_choice: bool | None = None
-    tool_search: bool | None = None
-    web_search: bool | None = None
-    images: bool | None = None
-    pdfs: bool | None = None
-    cache_markers: bool | None = None  # it caches only the prompts that are marked
-    needs_responses: Literal["always", "to_reason_with_tools"] | None = None
+    sampling: Literal["always", "without_reasoning", "never"] | None = _fact(
+        "When it takes `temperature` and `top_p`."
+    )
+    mid_conversation_system: bool | None = _fact("It takes a system message after the start.")
+    developer_role: bool | None = _fact("It takes the role `developer` in chat.")
+    forced_tool_choice: bool | None = _fact("It can be made to call a tool.")
+    tool_search: bool | None = _fact("It takes Responses' `tool_search`.")
+    custom_tools: bool | None = _fact("It takes Responses' `custom` tools, whose input is text.")
+    web_search: bool | None = _fact("Its vendor can run a web search for it.")
+    images: bool | None = _fact("It reads images.")
+    pdfs: bool | None = _fact("It reads PDFs.")
+    cache_markers: bool | None = _fact("It caches only prompts that have `cache_control`.")
+    responses_cache_marker: bool | None = _fact("A Responses request may have `cache_control`.")
+    needs_responses: Literal["always", "to_reason_with_tools"] | None = _fact(
+        "When it must be called over Responses rather than chat."
+    )
 
-    refused_parameters: list[str] | None = None  # such as text.verbosity
-    refused_headers: list[str] | None = None
-    refused_betas: list[str] | None = None  # how their names start
+    refused_parameters: list[str] | None = _fact("Parameters to remove, such as `text.verbosity`.")
+    refused_headers: list[str] | None = _fact("Headers to remove.")
+    refused_betas: list[str] | None = _fact("The starts of the `anthropic-beta` names to remove.")
 
     def overridden(self, other: "Capabilities | None") -> "Capabilities":
         return self.model_copy(update=other.model_dump(exclude_none=True)) if other else self
@@ -70,6 +90,12 @@ def describe(model: str, vendor: str | None) -> Capabilities:
         facts |= _openai(row, name, (int(found[1] or 0), int(found[2] or 0)), vendor)
     elif name.startswith("gemini-") and row.get("supports_reasoning"):
         facts["efforts"] = _efforts(row, minimal="flash" in name, none="2.5-flash" in name)
+        facts["reasons_unasked"] = "lite" not in name
+        if not name.startswith("gemini-2") and (vendor == "gemini" or model.startswith("google/")):
+            direct = vendor in ("gemini", "vertex_ai")
+            facts["signature_field"] = "extra_content" if direct else "reasoning_details"
+    elif vendor is None and _OPEN_WEIGHTS.search(name) and facts["pdfs"] is None:
+        facts["pdfs"] = False  # the servers that host these take no files
     # litellm's "openai" provider also stands for any server that is compatible with OpenAI's.
     if vendor in (None, "openai", "azure"):
         maker = row.get("litellm_provider", "")
@@ -126,6 +152,7 @@ def _openai(row: Row, name: str, version: tuple[int, int], vendor: str | None) -
         return {}
     terse = version >= (5, 0) and not ("chat" in name or ("codex" in name and version < (5, 3)))
     facts: dict[str, Any] = {
+        "custom_tools": version >= (5, 0),
         "tool_search": bool(row.get("supports_tool_search") or version >= (5, 5)),
         "web_search": row.get("supports_web_search", version >= (5, 0) or None),
         "refused_parameters": [] if terse else ["verbosity", "text.verbosity"],

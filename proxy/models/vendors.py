@@ -37,7 +37,7 @@ OPENAI_HINTS = (
 _OPENAI = {"output_limit_name": "max_completion_tokens", "reasoning_fields": []}
 _OLDER_CHAT = {"developer_role": False, "output_limit_name": "max_tokens"}
 _STRICT = {"developer_role": False, "refused_parameters": list(OPENAI_HINTS)}
-_SELF_HOSTED = {"pdfs": False, "web_search": False}
+_SELF_HOSTED = {"pdfs": False, "web_search": False, "custom_tools": False}
 
 # Fields of `Capabilities`.
 VENDOR_FACTS: dict[str, dict[str, Any]] = {
@@ -50,7 +50,7 @@ VENDOR_FACTS: dict[str, dict[str, Any]] = {
     "gemini": {"refused_parameters": list(OPENAI_HINTS)},
     "deepseek": _OLDER_CHAT | {"pdfs": False},
     "moonshot": {"developer_role": False, "pdfs": False},
-    "openrouter": {"reasoning_fields": ["reasoning"]},
+    "openrouter": {"reasoning_fields": ["reasoning"], "responses_cache_marker": True},
     "hosted_vllm": _SELF_HOSTED,
     # It refuses to think with a model that cannot, and its others think unasked.
     "ollama": _SELF_HOSTED | _OLDER_CHAT | {"efforts": []},

@@ -80,6 +80,7 @@ class Attempt:
         turn.first_byte_ms, turn.latency_ms = result.first_byte_ms, result.latency_ms
         invented = wire.as_object(body.get("usage")).get("netlift_usage_unknown")
         if self._outgoing:
+            self._outgoing.remember(body)
             turn.translated = self._outgoing.translated
             turn.dropped, turn.changes = self._outgoing.notes(result.headers)
         betas = plan.http.headers.get("anthropic-beta", "").encode(errors="replace")

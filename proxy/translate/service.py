@@ -38,6 +38,7 @@ from proxy.transport.client import HttpClient
 _RELAYED = re.compile(r"retry-after|x-should-retry|(x-|anthropic-)ratelimit-|(x-)?request-id")
 # The serving process times silence, so it must hear of upstream events that translate to nothing.
 _SIGN_OF_LIFE, _QUIET_SECONDS = b": working\n\n", 0.25
+_SIGNED_BY_LITELLM = ("gemini", "vertex_ai", "vertex_ai_beta")
 
 
 def application(setup: WorkerSetup) -> web.Application:
@@ -94,6 +95,8 @@ class _Translation:
     def _translate(self, body: Json) -> tuple[Json, EventWriter]:
         fitting, upstream, model = self._fitting, self._upstream, body["model"]
         fitting.accepts = upstream.capabilities(model).overridden(fitting.accepts)
+        if upstream.provider in _SIGNED_BY_LITELLM:
+            fitting.accepts = fitting.accepts.model_copy(update={"signature_field": None})
         fitting.bound_for = (
             provider.nearest_api(upstream, model, fitting.accepts)
             if upstream.provider

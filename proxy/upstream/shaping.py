@@ -9,8 +9,9 @@ from proxy.fitting import fit, fit_headers, refusals
 from proxy.fitting.parameters import LIMIT_NAMES
 from proxy.fitting.prompt import replace_passages
 from proxy.fitting.reasoning import EFFORT_PATHS
+from proxy.fitting.sealed import remember_reply
 from proxy.fitting.state import ABSENT, Fitting, NameSet, look, put, take
-from proxy.fitting.tools import drop_tools
+from proxy.fitting.tools import drop_tools, has_custom_tools
 from proxy.models.capabilities import EFFORTS, Capabilities
 from proxy.protocols import PROTOCOLS, wire
 from proxy.protocols.turn import Json, Request
@@ -85,6 +86,11 @@ class Outgoing:
             return None
         return 400, wire.encode(PROTOCOLS[api].error_body(400, code, message))
 
+    def remember(self, reply: Json) -> None:
+        """Keeps what the upstream will want back, in case the client does not."""
+        if self._request.api == "chat" and not self.translated:
+            remember_reply(self._model, reply)
+
     def notes(self, reply_headers: Mapping[str, str]) -> tuple[str | None, str | None]:
         """What was dropped and what was changed, here or in the translator."""
 
@@ -114,7 +120,12 @@ class Outgoing:
                 body, self.headers = fit(body, fitting), fit_headers(self.headers, fitting)
         except RequestError as refusal:
             self.refusal = refusal
-        given, original = wire.raw_fields(self._raw), request.body
+        original = request.body
+        kept = (body[k] is original[k] for k in body if k != "model")
+        if body.keys() == original.keys() and self._model == request.model and all(kept):
+            self.body = self._raw
+            return
+        given = wire.raw_fields(self._raw)
         fields = {
             k: given.get(k, v) if v is original.get(k, ABSENT) else v for k, v in body.items()
         }
@@ -168,8 +179,13 @@ def _merge(body: Json, path: str, value: Any, fitting: Fitting) -> None:
 def _with_usable_apis(upstream: Upstream, body: Json, fitting: Fitting) -> Upstream:
     """OpenAI serves some models, or their reasoning with tools, on Responses alone."""
     need = fitting.accepts.needs_responses
-    if need is None or "responses" not in upstream.apis or "chat" not in upstream.apis:
+    if "responses" not in upstream.apis or "chat" not in upstream.apis:
         return upstream
+    if need is None:
+        # The translator turns a tool that the model lacks into a function.
+        lacks = fitting.api == "responses" and fitting.accepts.custom_tools is False
+        only_chat = lacks and has_custom_tools(body)
+        return upstream.model_copy(update={"apis": ["chat"]}) if only_chat else upstream
     if need == "to_reason_with_tools" and fitting.api == "chat":
         level = fitting.effort or body.get("reasoning_effort")
         if level in (None, "none") or not body.get("tools"):

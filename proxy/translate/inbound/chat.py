@@ -2,6 +2,7 @@
 
 import time
 
+from proxy.fitting.sealed import MEMORY
 from proxy.fitting.state import Fitting
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_objects, as_text
@@ -10,11 +11,6 @@ from proxy.translate.pieces import Events, EventWriter, Piece, new_id
 
 # These ask for parts of a reply that are not translated.
 _NOT_CARRIED = ("logprobs", "top_logprobs", "audio", "modalities", "web_search_options")
-# Most chat clients discard sealed reasoning, and without it Claude stops thinking after its first
-# call. So the latest is kept here, by the model and that call's id.
-_thinking_by_call: dict[tuple[str, str], list[Json]] = {}
-_MOST_KEPT = 2_000
-_UNGUESSABLE_ID = 20  # characters
 
 
 def accept(body: Json, fitting: Fitting) -> tuple[Json, EventWriter]:
@@ -36,18 +32,8 @@ def accept(body: Json, fitting: Fitting) -> tuple[Json, EventWriter]:
         else:
             dropped.name("tool", tool.get("type"))
     model = as_text(chat.get("model"))
-    chat["messages"] = [_with_thinking(message, model) for message in chat["messages"]]
+    chat["messages"] = [MEMORY.restored(model, message) for message in chat["messages"]]
     return without_idle_tool_options(chat), _ChatWriter(model)
-
-
-def _with_thinking(message: Json, model: str) -> Json:
-    calls = as_objects(message.get("tool_calls"))
-    blocks = calls and _thinking_by_call.get((model, as_text(calls[0].get("id"))))
-    return (
-        message | {"thinking_blocks": message.get("thinking_blocks") or blocks}
-        if blocks
-        else message
-    )
 
 
 def without_idle_tool_options(chat: Json) -> Json:
@@ -114,10 +100,8 @@ class _ChatWriter(EventWriter):
         yield from ()
 
     def finish(self, reason: str, summary: ReplySummary) -> Events:
-        if self._thinking and len(self._first_call) >= _UNGUESSABLE_ID:
-            _thinking_by_call[self._asked_model, self._first_call] = self._thinking
-            if len(_thinking_by_call) > _MOST_KEPT:
-                del _thinking_by_call[next(iter(_thinking_by_call))]
+        if self._thinking:
+            MEMORY.keep(self._asked_model, self._first_call, {"thinking_blocks": self._thinking})
         # In one delta, since OpenAI's SDK cannot add up lists whose entries have no index.
         yield self._chunk({"thinking_blocks": self._thinking} if self._thinking else {}, reason)
         if usage := openai_usage(summary, "prompt_tokens", "completion_tokens"):

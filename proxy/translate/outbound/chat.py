@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 
 from proxy.fitting.history import REASONING_FIELDS, blocks_of, past_thoughts
+from proxy.fitting.sealed import STATE_FIELDS
 from proxy.fitting.state import Fitting
 from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_object, as_objects, text_parts
 from proxy.translate.exchange import ChatCall
 from proxy.translate.history import with_attachments_after_results
-from proxy.translate.opaque import STATE_FIELDS
 from proxy.translate.outbound.dialect import Dialect, whole_choice
 
 # The URLs and models that write `reasoning`. Some of them refuse its other name.

@@ -84,6 +84,10 @@ def _arguments(call: ChatCall) -> Json:
             "reasoning_effort",
         ]
     if call.fitting.to_messages:
+        # These are the defaults, and litellm writes them for Bedrock in a form with no type.
+        for key, usual in (("tool_choice", "auto"), ("parallel_tool_calls", True)):
+            if call.chat.get(key) == usual:
+                del call.chat[key]
         supported = [*supported, "thinking", "output_config"]
     allowed = {*supported, *options.get("allowed_openai_params", ()), "tools"} - _CALL_OPTIONS
     mapped, foreign = sort_parameters(call, allowed)

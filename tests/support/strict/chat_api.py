@@ -16,6 +16,7 @@ MODELS = {
     "cerebras": models.CEREBRAS,
     "ollama": models.OLLAMA,
 }
+_NO_SIGNATURE = "skip_thought_signature_validator"  # for a history that another model wrote
 
 
 def read(vendor, seen):
@@ -115,7 +116,7 @@ def _openrouter(prompt, body):
         seals = [
             d.get("signature") or d.get("data") for d in message.get("reasoning_details") or ()
         ]
-        for given in filter(None, seals):
+        for given in set(seals) - {None, _NO_SIGNATURE}:
             prompt.add_seal(given, "Provider returned error: invalid signature")
         if message["role"] == "user":
             unsigned = False

@@ -1,0 +1,133 @@
+"""State that an upstream seals into a reply and wants back, and that most chat clients discard.
+
+Without it Gemini refuses the next request, and Claude stops thinking after its first call.
+"""
+
+from proxy.fitting.state import Fitting, edited, look
+from proxy.protocols import wire
+from proxy.protocols.turn import Json
+from proxy.protocols.wire import as_object, as_objects, as_text
+
+# OpenRouter's, Gemini's, Copilot's and Volcengine's, on a message or on one of its calls.
+STATE_FIELDS = ("reasoning_details", "extra_content", "reasoning_opaque", "encrypted_content")
+_STREAMED_TEXT = ("text", "summary")
+# Google documents it for a call that the model did not make, or whose signature is lost.
+_NO_SIGNATURE = "skip_thought_signature_validator"
+_UNGUESSABLE_ID = 20  # characters
+
+
+class StateMemory:
+    """The state of this process's latest replies, by model and by the id of the first call."""
+
+    def __init__(self, most_bytes: int = 32 << 20) -> None:
+        self._kept: dict[tuple[str, str], bytes] = {}
+        self._room = most_bytes
+
+    def keep(self, model: str, call_id: str, state: Json) -> None:
+        if not state or len(call_id) < _UNGUESSABLE_ID or (model, call_id) in self._kept:
+            return
+        self._kept[model, call_id] = data = wire.encode(state)
+        self._room -= len(data)
+        while self._room < 0:
+            self._room += len(self._kept.pop(next(iter(self._kept))))
+
+    def restored(self, model: str, message: Json) -> Json:
+        """The message itself, if its client kept the state or we did not."""
+        calls = as_objects(message.get("tool_calls"))
+        data = self._kept.get((model, as_text(calls[0].get("id")))) if calls else None
+        if not data or _state_of(message) or message.get("thinking_blocks"):
+            return message
+        return with_state(message, wire.decode(data))
+
+    def __bool__(self) -> bool:
+        return bool(self._kept)
+
+
+MEMORY = StateMemory()
+
+
+def remember_reply(model: str, body: Json) -> None:
+    """`body` is a relayed chat completion."""
+    for choice in as_objects(body.get("choices")):
+        message = as_object(choice.get("message"))
+        for call in as_objects(message.get("tool_calls"))[:1]:
+            MEMORY.keep(model, as_text(call.get("id")), _state_of(message))
+
+
+def fit_sealed_state(body: Json, fitting: Fitting) -> None:
+    if (fitting.bound_for or fitting.api) != "chat":
+        return
+    if MEMORY and not fitting.translated:
+        model = as_text(body.get("model"))
+        fitted = edited(body, "messages", lambda message: MEMORY.restored(model, message))
+        if fitted is not body:
+            body |= fitted
+            fitting.changed.name("restored", "reasoning")
+    if field := fitting.accepts.signature_field:
+        body |= edited(body, "messages", lambda message: _signed(message, field, fitting))
+
+
+def _signed(message: Json, field: str, fitting: Fitting) -> Json:
+    first, *others = as_objects(message.get("tool_calls")) or [{}]
+    details = as_objects(message.get("reasoning_details"))
+    signed = any(detail.get("data") or detail.get("signature") for detail in details)
+    if not first or signed or look(first, "extra_content.google.thought_signature"):
+        return message
+    fitting.dropped.name("field", "signature")
+    if field == "extra_content":
+        signature = {field: {"google": {"thought_signature": _NO_SIGNATURE}}}
+        return message | {"tool_calls": [first | signature, *others]}
+    detail = {"type": "reasoning.encrypted", "format": "google-gemini-v1", "data": _NO_SIGNATURE}
+    return message | {field: [*details, detail | {"id": first.get("id"), "index": len(details)}]}
+
+
+def state_in(holder: Json) -> Json:
+    return {name: holder[name] for name in STATE_FIELDS if holder.get(name)}
+
+
+def _state_of(message: Json) -> Json:
+    state: Json = {}
+    merge(state, state_in(message))
+    for place, call in enumerate(as_objects(message.get("tool_calls"))):
+        if own := state_in(call):
+            merge(state, {"calls": {str(place): own}})
+    return state
+
+
+def with_state(message: Json, state: Json) -> Json:
+    restored = message | state_in(state)
+    if blocks := state.get("thinking_blocks"):
+        restored["thinking_blocks"] = blocks
+    if calls := as_objects(message.get("tool_calls")):
+        own = as_object(state.get("calls"))
+        restored["tool_calls"] = [
+            call | state_in(as_object(own.get(str(place)))) for place, call in enumerate(calls)
+        ]
+    return restored
+
+
+def merge(state: Json, more: Json) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            merge(merged := as_object(state.get(key)), value)
+            state[key] = merged
+        elif isinstance(value, list):
+            state[key] = items = as_objects(state.get(key))
+            for item in as_objects(value):
+                _add_detail(items, item)
+        else:
+            state[key] = value
+
+
+def _add_detail(details: list[Json], fragment: Json) -> None:
+    """A stream splits one detail's text over many chunks, and signs it in the last."""
+    last = details[-1] if details else {}
+    same = last and all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+    if not same or last.get("signature") or "data" in fragment:
+        details.append(dict(fragment))
+        return
+    for key, value in fragment.items():
+        if key in _STREAMED_TEXT:
+            last[key] = as_text(last.get(key)) + as_text(value)
+        elif value:
+            last[key] = value
