@@ -40,7 +40,7 @@ def open_output(path: Path | None, *, private: bool = False) -> Iterator[BinaryI
                 yield file
         else:
             _protect(path)
-            with _replacing(Path(os.path.realpath(path)), 0o600 if private else 0o666) as file:
+            with replacing(Path(os.path.realpath(path)), 0o600 if private else 0o666) as file:
                 yield file
     except BrokenPipeError:
         raise
@@ -64,7 +64,7 @@ def _protect(path: Path) -> None:
 
 
 @contextmanager
-def _replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
+def replacing(path: Path, mode: int) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:

@@ -1,44 +1,67 @@
-"""A first config, from two model names."""
+"""A first config, from model names."""
 
 import json
 import re
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from itertools import count
 
 from pydantic import ValidationError
 
 from proxy.config import Upstream
 from proxy.errors import NetliftError
+from proxy.models.table import billing_row
 
 EXPERIMENT = "coder"
 LOCAL_URL = "http://127.0.0.1:8000/v1"
 
+# Vendors with a chat API: the URL, and the names that only they serve.
+_COMPATIBLE = {
+    "xai": ("https://api.x.ai/v1", ["grok-*"]),
+    "deepseek": ("https://api.deepseek.com/v1", ["deepseek-*"]),
+    "mistral": ("https://api.mistral.ai/v1", ["m[ai]*stral-*", "codestral-*", "devstral-*"]),
+    "moonshot": ("https://api.moonshot.ai/v1", ["kimi-*", "moonshot-*"]),
+    "zai": ("https://api.z.ai/api/paas/v4", ["glm-*"]),
+    "openrouter": ("https://openrouter.ai/api/v1", []),
+    "groq": ("https://api.groq.com/openai/v1", []),
+    "cerebras": ("https://api.cerebras.ai/v1", []),
+}
+# A URL given with one of these is that provider's endpoint, not a compatible server.
+_CLOUDS = {
+    "azure": Upstream(provider="azure", api_key_env="AZURE_API_KEY"),
+    "bedrock": Upstream(provider="bedrock"),
+    "vertex_ai": Upstream(provider="vertex_ai"),
+    "ollama": Upstream(provider="ollama"),
+}
 # The first API of each is the one that other clients are translated to.
 _VENDORS = {
     "openai": Upstream(
         base_url="https://api.openai.com/v1",
         apis=["responses", "chat"],
         api_key_env="OPENAI_API_KEY",
+        models=["gpt-*", "o[1-9]*", "chatgpt-*", "codex-*"],
     ),
     "anthropic": Upstream(
-        base_url="https://api.anthropic.com/v1", apis=["messages"], api_key_env="ANTHROPIC_API_KEY"
+        base_url="https://api.anthropic.com/v1",
+        apis=["messages"],
+        api_key_env="ANTHROPIC_API_KEY",
+        models=["claude-*"],
     ),
-    "gemini": Upstream(provider="gemini", api_key_env="GEMINI_API_KEY"),
-    "xai": Upstream(base_url="https://api.x.ai/v1", api_key_env="XAI_API_KEY"),
-    "deepseek": Upstream(base_url="https://api.deepseek.com/v1", api_key_env="DEEPSEEK_API_KEY"),
-    "azure": Upstream(provider="azure", api_key_env="AZURE_API_KEY"),
-    "bedrock": Upstream(provider="bedrock"),
-    "vertex_ai": Upstream(provider="vertex_ai"),
-    "ollama": Upstream(provider="ollama"),
+    "gemini": Upstream(provider="gemini", api_key_env="GEMINI_API_KEY", models=["gemini-*"]),
+    **{
+        name: Upstream(base_url=url, api_key_env=f"{name.upper()}_API_KEY", models=models)
+        for name, (url, models) in _COMPATIBLE.items()
+    },
+    **_CLOUDS,
 }
-_WELL_KNOWN = {
-    "openai": r"(?:openai/)?((?:gpt-(?!oss)|chatgpt-|codex-|o\d\b).*)",
-    "anthropic": r"(?:anthropic/)?(claude-.+)",
-    "gemini": r"(?:gemini/)?(gemini-.+)",
-    "xai": r"(?:xai/)?(grok-.+)",
-    "deepseek": r"(?:deepseek/)?(deepseek-(?:chat|reasoner))",
-} | {name: rf"{name}/(.+)" for name in ("azure", "bedrock", "vertex_ai", "ollama")}
-# A URL given with one of these is that provider's endpoint, not a compatible server.
-_KEEP_PROVIDER = ("azure", "bedrock", "vertex_ai", "ollama")
+# Nobody else serves these, so even a model that is newer than litellm's table goes to its maker.
+_CLOSED = {
+    "openai": r"gpt-(?!oss)|chatgpt-|codex-|o\d\b",
+    "anthropic": "claude-",
+    "gemini": "gemini-",
+    "xai": "grok-",
+    "deepseek": r"deepseek-(?:chat|reasoner)\Z",
+}
 
 
 @dataclass(frozen=True)
@@ -54,11 +77,11 @@ def served_model(model: str, base_url: str | None, api_key_env: str | None) -> S
     if not model or not model.isprintable():
         raise NetliftError("a model name must be printable text, such as gpt-5 or qwen3-coder")
     name, known = "local", Upstream(base_url=LOCAL_URL)
-    for vendor, pattern in _WELL_KNOWN.items():
-        found = re.fullmatch(pattern, model)
-        vendors_url = base_url and base_url.strip().rstrip("/") == _VENDORS[vendor].base_url
-        if found and (not base_url or vendors_url or vendor in _KEEP_PROVIDER):
-            model, name, known = found[1], vendor, _VENDORS[vendor]
+    url = base_url and base_url.strip().rstrip("/")
+    for vendor, upstream in _VENDORS.items():
+        at_vendor = url and url == upstream.base_url
+        if at_vendor or ((not url or vendor in _CLOUDS) and _is_of(model, vendor)):
+            model, name, known = model.removeprefix(f"{vendor}/") or model, vendor, upstream
             break
     given = {"base_url": base_url, "api_key_env": api_key_env}
     fields = known.model_dump(exclude_unset=True) | {k: v for k, v in given.items() if v}
@@ -70,34 +93,50 @@ def served_model(model: str, base_url: str | None, api_key_env: str | None) -> S
         raise NetliftError(f"--{option}: {problem['msg'].removeprefix('Value error, ')}") from None
 
 
-def starter_config(control: ServedModel, rival: ServedModel) -> str:
-    second = rival.upstream_name
-    if second == control.upstream_name and rival.upstream != control.upstream:
-        second += "-b"
-    upstreams = {control.upstream_name: control.upstream, second: rival.upstream}
-    arm_a, arm_b = _arm_name(control.model), _arm_name(rival.model)
-    arm_b += "-b" * (arm_a == arm_b)
-    arms = {arm_a: (control.upstream_name, control.model), arm_b: (second, rival.model)}
+def _is_of(model: str, vendor: str) -> bool:
+    name = model.removeprefix(f"{vendor}/")
+    if vendor in _CLOSED and re.match(_CLOSED[vendor], name):
+        return True
+    if name != model:
+        return vendor != "openai"  # openai/gpt-oss-120b is its name at every host
+    return _VENDORS[vendor].serves(name) and bool(billing_row(name, vendor))
+
+
+def starter_config(served: Sequence[ServedModel]) -> str:
+    """The first model is the control."""
+    upstreams: dict[str, Upstream] = {}
+    arms: dict[str, tuple[str, str]] = {}
+    for arm in served:
+        same = (name for name, upstream in upstreams.items() if upstream == arm.upstream)
+        upstream_name = next(same, None) or _unused(arm.upstream_name, upstreams)
+        upstreams[upstream_name] = arm.upstream
+        arms[_unused(_arm_name(arm.model), arms)] = upstream_name, arm.model
 
     lines = ["[server]", _line("port", 8400)]
-    if control.upstream_name in ("openai", "anthropic"):
-        note = "serves any other model that a client asks for"
-        lines.append(_line("default_upstream", control.upstream_name, note))
+    if (first := next(iter(upstreams))) in ("openai", "anthropic"):
+        lines.append(_line("default_upstream", first, "gets whatever has no other place"))
     for name, upstream in upstreams.items():
         lines += ["", f"[upstreams.{name}]"]
-        fields = upstream.model_dump(exclude_unset=True, exclude={"apis"})
+        fields = upstream.model_dump(exclude_unset=True, exclude={"apis", "models"})
         lines += [_line(key, value) for key, value in fields.items()]
         if upstream.provider is None:
             note = "of chat, responses, messages; the others are translated"
             lines.append(_line("apis", upstream.apis, note))
-    models = list(dict.fromkeys([EXPERIMENT, control.model, rival.model]))
+        if upstream.models:
+            lines.append(_line("models", upstream.models, "sent here if no experiment claims them"))
+    models = list(dict.fromkeys([EXPERIMENT, *(arm.model for arm in served)]))
     lines += ["", f"[experiments.{EXPERIMENT}]"]
-    lines += [_line("models", models, "what clients ask for"), _line("control", arm_a)]
+    lines += [_line("models", models, "what clients ask for"), _line("control", next(iter(arms)))]
     lines.append(_line("score", 2, "how each reply was received, and how each task ended"))
     for name, (upstream_name, model) in arms.items():
         lines += ["", f"[experiments.{EXPERIMENT}.arms.{name}]"]
         lines += [_line("upstream", upstream_name), _line("model", model)]
     return "\n".join(lines) + "\n"
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    others = (f"{name}-{'b' if number == 2 else number}" for number in count(2))
+    return next(other for other in others if other not in taken) if name in taken else name
 
 
 def _arm_name(model: str) -> str:

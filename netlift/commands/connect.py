@@ -1,13 +1,15 @@
-from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
 import click
 
+from analysis.text import printable
+from netlift.connect.naming import best_name, live_arms, prompt_note, stated_window
+from netlift.connect.writing import write_settings
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option
-from proxy.clients import CLIENTS, known_client
-from proxy.clients.settings import Connection
+from proxy.clients import CLIENTS, Client, known_client
+from proxy.clients.settings import SHELL, Connection, Setting
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.store.keys import read_keys
@@ -18,37 +20,107 @@ _CLIENTS = (*CLIENTS, "other")
 
 
 @click.command(epilog="\b\nCLIENT is one of:\n  " + "\n  ".join(_CLIENTS))
-@click.argument("client", type=click.Choice(_CLIENTS, case_sensitive=False), metavar="CLIENT")
-@click.option("--model", metavar="NAME", help="What the client asks for. Default: from the config.")
+@click.argument("name", type=click.Choice(_CLIENTS, case_sensitive=False), metavar="CLIENT")
+@click.option(
+    "--model",
+    metavar="NAME",
+    help="What the client asks for. Default: a name under which it uses its full prompt and tools.",
+)
 @click.option("--url", metavar="URL", help="Where clients reach netlift. Default: from the config.")
+@click.option(
+    "--key",
+    metavar="KEY",
+    envvar="NETLIFT_KEY",
+    help="Your key from `netlift keys add`. Default: the variable NETLIFT_KEY.",
+)
+@click.option("--pin", metavar="ARM", help="Always use this arm. Such sessions are not enrolled.")
+@click.option("--opt-out", is_flag=True, help="Have netlift log nothing from this client.")
+@click.option("--write", is_flag=True, help="Change the client's files, and keep a backup of each.")
 @experiment_option
 @config_option
 def command(
-    client: str, model: str | None, url: str | None, experiment: str | None, config_path: Path
+    name: str,
+    model: str | None,
+    url: str | None,
+    key: str | None,
+    pin: str | None,
+    opt_out: bool,
+    write: bool,
+    experiment: str | None,
+    config_path: Path,
 ) -> None:
-    """Print the settings that point an agent client at netlift."""
-    config = load_config(config_path)
+    """Print or write the settings that point an agent client at netlift."""
+    config, client = load_config(config_path), known_client(name)
     if experiment or not model:
         experiment = choose_experiment(config, config_path, experiment)
-        model = model or _default_model(config.experiments[experiment].models)
+        if not (model := model or best_name(config, experiment, client)):
+            patterns = " or ".join(config.experiments[experiment].models)
+            raise NetliftError(f"give --model with a name that fits {patterns}")
+    experiment = _claimant(config, model, experiment)
+    arms = live_arms(config, experiment)
+    if pin is not None and pin not in (known := config.experiments[experiment].arms):
+        raise NetliftError(f"there is no arm {pin!r} to pin (defined: {', '.join(known)})")
+    if not key and _has_keys(config):
+        if write:
+            raise NetliftError("this proxy asks for a key; give yours in NETLIFT_KEY or with --key")
+        key = _KEY
+    connection = Connection(
+        url=_root(url) if url else _listening_url(config),
+        model=model,
+        key=key and key.strip(),
+        own_login=any(config.upstreams[arm.upstream].forward_credentials for arm in arms.values()),
+        context_window=stated_window(config, experiment, client, model),
+        pinned_arm=pin,
+        opt_out=opt_out,
+    )
+    if (pin or opt_out) and not _sends_headers(client):
+        raise NetliftError(
+            f"{name} has no setting for a header; use a key from `netlift keys add NAME --pin ARM` "
+            "or `netlift keys add NAME --opt-out`"
+        )
+    settings = client.settings(connection)
+    notes = []
+    if write:
+        settings = client.stored_settings(connection) if client.stored_settings else settings
+        notes += write_settings([setting for setting in settings if setting.place != SHELL])
+        if settings := [setting for setting in settings if setting.place == SHELL]:
+            notes.append("The lines above belong in your shell's profile, and were not written.")
+    _print(settings)
+    if connection.headers and not _sends_headers(client):
+        notes.append(f"Each request must also carry the header x-netlift-key: {_KEY}")
+    notes += filter(None, [prompt_note(config, experiment, client, model)])
+    notes += _ways_out(client, list(arms))
+    click.echo("\n" * bool(settings) + "\n".join(map(printable, notes)), err=True)
+
+
+def _print(settings: list[Setting]) -> None:
+    if settings:
+        click.echo("\n\n".join(f"# In {setting.place}\n{setting.text}" for setting in settings))
+
+
+def _sends_headers(client: Client) -> bool:
+    plain = Connection("", "")
+    return [s.text for s in client.settings(plain)] != [
+        s.text for s in client.settings(plain._replace(opt_out=True))
+    ]
+
+
+def _ways_out(client: Client, arms: list[str]) -> list[str]:
+    how = "run this again with" if _sends_headers(client) else "use a key made with"
+    return [
+        f"To pin an arm ({', '.join(arms)}), {how} --pin ARM, or send x-netlift-arm: ARM.",
+        f"To opt out of the log, {how} --opt-out, or send x-netlift-opt-out: 1.",
+    ]
+
+
+def _claimant(config: Config, model: str, experiment: str | None) -> str:
     claimant = config.claimant(model)
     if claimant is None or (experiment and claimant != experiment):
         owner = (
             f"experiment {experiment!r} does not claim" if experiment else "no experiment claims"
         )
         raise NetliftError(f"{owner} the model {model!r}; give a name that fits its `models`")
-    arms = [arm for arm in config.experiments[claimant].arms.values() if arm.weight]
-    connection = Connection(
-        url=_root(url) if url else _listening_url(config),
-        model=model,
-        key=_KEY if _has_keys(config) else None,
-        own_login=any(config.upstreams[arm.upstream].forward_credentials for arm in arms),
-        context_window=min((a.context_window for a in arms if a.context_window), default=None),
-    )
-    settings = known_client(client).settings(connection)
-    click.echo("\n\n".join(f"# In {setting.place}\n{setting.text}" for setting in settings))
-    if connection.headers and not any(_KEY in setting.text for setting in settings):
-        click.echo(f"Each request must also carry the header x-netlift-key: {_KEY}", err=True)
+    return claimant
 
 
 def _has_keys(config: Config) -> bool:
@@ -59,13 +131,6 @@ def _has_keys(config: Config) -> bool:
         raise
     except NetliftError:
         return False  # there is no log yet
-
-
-def _default_model(models: Sequence[str]) -> str:
-    for model in models:
-        if set(model).isdisjoint("*?["):
-            return model
-    raise NetliftError(f"give --model with a name that fits {' or '.join(models)}")
 
 
 def _listening_url(config: Config) -> str:

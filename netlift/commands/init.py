@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -8,37 +9,48 @@ from netlift.options import config_option
 from netlift.starter import LOCAL_URL, ServedModel, served_model, starter_config
 from proxy.errors import NetliftError
 
+_WITH_URL = re.compile(r"(.+?)@(https?://.+)", re.DOTALL)
+
 
 @click.command()
-@click.argument("model_a")
-@click.argument("model_b")
-@click.option("--base-url", metavar="URL", help="The server of both models, with its /v1.")
+@click.argument("control")
+@click.argument("rivals", nargs=-1, required=True, metavar="RIVAL...")
+@click.option("--base-url", metavar="URL", help="The server of all the models, with its /v1.")
 @click.option("--api-key-env", metavar="NAME", help="The variable that holds that server's key.")
-@click.option("--base-url-b", metavar="URL", help="The server of MODEL_B, if it has its own.")
-@click.option("--api-key-env-b", metavar="NAME", help="The variable that holds MODEL_B's key.")
+@click.option("--base-url-b", metavar="URL", help="The second model's server, if it has its own.")
+@click.option("--api-key-env-b", metavar="NAME", help="The variable that holds that server's key.")
 @config_option
 def command(
-    model_a: str,
-    model_b: str,
+    control: str,
+    rivals: tuple[str, ...],
     base_url: str | None,
     api_key_env: str | None,
     base_url_b: str | None,
     api_key_env_b: str | None,
     config_path: Path,
 ) -> None:
-    """Write a config that compares MODEL_B with MODEL_A, the control.
+    """Write a config that compares each RIVAL model with the CONTROL model.
 
     Well-known names (gpt-…, claude-…, gemini-…) go to their vendor unless a URL is given.
-    bedrock/NAME, vertex_ai/NAME, azure/NAME and ollama/NAME go to that provider.
+    VENDOR/NAME goes to that vendor, as in bedrock/NAME or openrouter/NAME. NAME@URL goes to a
+    server of your own.
     """
-    control = served_model(model_a, base_url, api_key_env)
-    rival = served_model(model_b, base_url_b or base_url, api_key_env_b)
-    # One server's key must not be sent to another.
-    if not api_key_env_b and _server(rival) == _server(control):
-        rival = served_model(model_b, base_url_b or base_url, api_key_env)
+    arms: list[ServedModel] = []
+    keys: dict[str | None, str] = {}  # by server, since one server's key must not go to another
+    lines = [f"Wrote {config_path}."]
+    for place, model in enumerate((control, *rivals)):
+        url = (base_url_b if place == 1 else None) or base_url
+        if found := _WITH_URL.fullmatch(model):
+            model, url = found.groups()
+        server = _server(served_model(model, url, None))
+        if key := {0: api_key_env, 1: api_key_env_b}.get(place):
+            keys.setdefault(server, key)
+        arms.append(arm := served_model(model, url, key or keys.get(server)))
+        guessed = " (a guess: edit base_url)" if not url and server == LOCAL_URL else ""
+        lines.append(f"  {arm.model} is served by {server}{guessed}")
     try:
         with config_path.open("x", encoding="utf-8") as file:
-            file.write(starter_config(control, rival))
+            file.write(starter_config(arms))
     except FileExistsError:
         raise NetliftError(
             f"{config_path} exists already; edit it, or give --config FILE"
@@ -46,14 +58,11 @@ def command(
     except OSError as error:
         raise NetliftError(f"cannot write {config_path}: {error.strerror}") from None
 
-    lines = [f"Wrote {config_path}."]
-    for arm, url in ((control, base_url), (rival, base_url_b or base_url)):
-        guessed = " (a guess: edit base_url)" if not url and _server(arm) == LOCAL_URL else ""
-        lines.append(f"  {arm.model} is served by {_server(arm)}{guessed}")
-    variables = sorted({name for arm in (control, rival) if (name := arm.upstream.api_key_env)})
+    variables = sorted({name for arm in arms if (name := arm.upstream.api_key_env)})
     option = f" --config {shlex.quote(str(config_path))}" * (config_path != Path("netlift.toml"))
     lines += ["Next:", *(f"  export {name}=..." for name in variables if not os.getenv(name))]
-    lines += [f"  netlift {step}{option}" for step in ("check", "connect CLIENT", "serve")]
+    steps = ("check --client CLIENT", "connect CLIENT", "serve")
+    lines += [f"  netlift {step}{option}" for step in steps]
     click.echo("\n".join(lines), err=True)
 
 

@@ -21,7 +21,8 @@ class Route(NamedTuple):
 
 
 def default_route(config: Config, model: str) -> Route:
-    name = config.server.default_upstream
+    serving = (name for name, upstream in config.upstreams.items() if upstream.serves(model))
+    name = next(serving, config.server.default_upstream)
     if name is None:
         known = [m for experiment in config.experiments.values() for m in experiment.models]
         message = f"The model {model[:200]!r} is not served here. Known models: {', '.join(known)}"

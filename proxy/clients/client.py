@@ -56,6 +56,12 @@ class Client:
     api: Api = "chat"
     settings: Callable[[Connection], list[Setting]]
     context_windows: Mapping[str, int] = field(default_factory=dict)  # by glob of model name
+    # The same as `settings`, in files, for a client that is usually set up in the shell.
+    stored_settings: Callable[[Connection], list[Setting]] | None = None
+
+    known_models: re.Pattern[str] = NEVER  # names for which it has a prompt and tools of their own
+    stand_in: str | None = None  # one of those, if under any other name it does worse
+    least_known_window: int = 0  # under such a name, it cannot be told of a smaller context window
 
     # Any one of these names the client.
     user_agents: tuple[str, ...] = ()  # prefixes, in lower case

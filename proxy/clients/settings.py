@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 SHELL = "your shell"
 
@@ -13,6 +14,8 @@ class Connection(NamedTuple):
     key: str | None = None  # None where the proxy asks for none
     own_login: bool = False  # the client's own credential must reach the upstream
     context_window: int | None = None
+    pinned_arm: str | None = None
+    opt_out: bool = False
 
     @property
     def api_url(self) -> str:
@@ -25,13 +28,20 @@ class Connection(NamedTuple):
 
     @property
     def headers(self) -> dict[str, str]:
-        """A login takes the API key's place, so our key needs a header of its own."""
-        return {"x-netlift-key": self.key} if self.own_login and self.key else {}
+        headers = {
+            # A login takes the API key's place, so our key needs a header of its own.
+            "x-netlift-key": self.key if self.own_login else None,
+            "x-netlift-arm": self.pinned_arm,
+            "x-netlift-opt-out": "1" if self.opt_out else None,
+        }
+        return {name: value for name, value in headers.items() if value}
 
 
 class Setting(NamedTuple):
     place: str  # a file's path, or SHELL
     text: str
+    # Mends a JSON file once the text is merged into it, given its content from before.
+    tidy: Callable[[dict[str, Any], dict[str, Any]], None] | None = None
 
 
 def exports(**variables: str | int | None) -> Setting:

@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from datetime import timedelta
+from fnmatch import fnmatchcase
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -63,7 +64,13 @@ class Upstream(Section):
     stream_usage: bool = True
     strip_billing_header: bool = False
     provider: str | None = None
-    vendor: str | None = None  # whose API this is, where the URL does not tell
+    vendor: str | None = Field(
+        None, description="Whose API this is, by litellm's name, where the URL does not tell."
+    )
+    models: list[str] = Field(
+        default_factory=list,
+        description="Names or patterns of models that go here if no experiment claims them.",
+    )
     provider_options: dict[str, Any] = Field(default_factory=dict, repr=False)
 
     @field_validator("base_url")
@@ -96,6 +103,9 @@ class Upstream(Section):
     def speaks(self, api: Api) -> bool:
         """Whether requests in this API are relayed as they are, rather than translated."""
         return self.provider is None and api in self.apis
+
+    def serves(self, model: str) -> bool:
+        return any(fnmatchcase(model, pattern) for pattern in self.models)
 
     def vendor_name(self) -> str | None:
         return self.vendor or vendor_of(self.provider, self.base_url)

@@ -114,9 +114,12 @@ class Config(BaseSettings):
         )
 
     def claimant(self, model: str) -> str | None:
-        """The experiment that claims a model: by exact name, else by the first glob that fits."""
+        """The experiment that claims a model: by exact name, as in NAME@EXPERIMENT, or by glob."""
         for name, experiment in self.experiments.items():
             if model in experiment.models:
+                return name
+        for name in self.experiments:
+            if model.endswith(f"@{name}"):
                 return name
         for name, experiment in self.experiments.items():
             if any(fnmatchcase(model, pattern) for pattern in experiment.models):

@@ -5,9 +5,9 @@ from html import unescape
 
 from proxy.clients.client import Client, Headers, Report, starts
 from proxy.clients.exit_codes import CODE, EDGE, CommandEnd, cut_short, integer
-from proxy.clients.settings import Connection, Setting, exports
+from proxy.clients.settings import Connection, Setting, exports, json_file
 from proxy.protocols import wire
-from proxy.protocols.turn import Action, Kind, Message, Request, ToolCall, ToolOutput
+from proxy.protocols.turn import Action, Json, Kind, Message, Request, ToolCall, ToolOutput
 
 _CLASSES: dict[str, Kind] = {
     "main": "main",
@@ -34,19 +34,44 @@ def _kind(headers: Headers, request: Request) -> Kind | None:
     return "side" if chore and len(request.messages[0].parts) > 1 else None
 
 
-def _settings(to: Connection) -> list[Setting]:
-    return [
-        exports(
-            ANTHROPIC_BASE_URL=to.url,
-            ANTHROPIC_AUTH_TOKEN=None if to.own_login else to.api_key,
-            ANTHROPIC_CUSTOM_HEADERS="\n".join(map(": ".join, to.headers.items())) or None,
-            ANTHROPIC_MODEL=to.model,
-            # Its chores name a small model, which the proxy may have no upstream for.
-            ANTHROPIC_DEFAULT_HAIKU_MODEL=None if to.own_login else to.model,
-            CLAUDE_CODE_GATEWAY_HINT_HEADERS=1,
-            CLAUDE_CODE_MAX_CONTEXT_TOKENS=to.context_window,
-        )
-    ]
+_LEAST_WINDOW, _LARGEST_WINDOW = 100_000, 1_000_000  # of CLAUDE_CODE_AUTO_COMPACT_WINDOW
+_HEADERS = "ANTHROPIC_CUSTOM_HEADERS"
+
+
+def _variables(to: Connection) -> dict[str, str | int | None]:
+    window = to.context_window or 0
+    return {
+        "ANTHROPIC_BASE_URL": to.url,
+        "ANTHROPIC_AUTH_TOKEN": None if to.own_login else to.api_key,
+        _HEADERS: "\n".join(map(": ".join, to.headers.items())) or None,
+        "ANTHROPIC_MODEL": to.model,
+        # Its chores name a small model, which the proxy may have no upstream for.
+        "ANTHROPIC_DEFAULT_HAIKU_MODEL": None if to.own_login else to.model,
+        "CLAUDE_CODE_GATEWAY_HINT_HEADERS": 1,
+        # The first counts under a name that it does not know, and the second under any.
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": to.context_window,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": window // 4 if 0 < window < _LEAST_WINDOW else None,
+        "CLAUDE_CODE_AUTO_COMPACT_WINDOW": (
+            window if _LEAST_WINDOW <= window <= _LARGEST_WINDOW else None
+        ),
+    }
+
+
+def _stored_settings(to: Connection) -> list[Setting]:
+    variables = _variables(to)
+    env = {name: str(value) for name, value in variables.items() if value is not None}
+
+    def tidy(merged: Json, before: Json) -> None:
+        """The user's own headers stay, and an earlier pin of ours goes."""
+        lines = wire.as_text(wire.as_object(before.get("env")).get(_HEADERS)).splitlines()
+        own = [line for line in lines if not line.lower().startswith("x-netlift-")]
+        merged["env"][_HEADERS] = "\n".join(own + env.get(_HEADERS, "").splitlines())
+        if not merged["env"][_HEADERS]:
+            del merged["env"][_HEADERS]
+        if to.own_login:  # a token would take the login's place
+            merged["env"].pop("ANTHROPIC_AUTH_TOKEN", None)
+
+    return [json_file("~/.claude/settings.json", {"env": env})._replace(tidy=tidy)]
 
 
 def _session_in_user_id(_: Headers, request: Request) -> str:
@@ -135,7 +160,11 @@ _REASON = (
 CLIENT = Client(
     name="claude-code",
     api="messages",
-    settings=_settings,
+    settings=lambda to: [exports(**_variables(to))],
+    stored_settings=_stored_settings,
+    known_models=starts(r"claude-(?:opus|sonnet|haiku|fable|mythos)-\d"),
+    stand_in="claude-sonnet-4-6",
+    least_known_window=_LEAST_WINDOW,
     context_windows={
         "*[[]1m]": 1_000_000,
         "claude-3*": 200_000,

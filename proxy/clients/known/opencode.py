@@ -16,6 +16,9 @@ export const Netlift = async () => ({
   },
 });"""
 
+# Without this it shows no file to any arm. An arm that cannot read one is told so by the proxy.
+_MODALITIES = {"input": ["text", "image", "pdf"], "output": ["text"]}
+
 
 def _settings(to: Connection) -> list[Setting]:
     window = to.context_window
@@ -24,7 +27,7 @@ def _settings(to: Connection) -> list[Setting]:
     provider = {
         "npm": "@ai-sdk/openai-compatible",
         "options": {"baseURL": to.api_url, "apiKey": to.api_key, **headers},
-        "models": {to.model: limits},
+        "models": {to.model: limits | {"attachment": True, "modalities": _MODALITIES}},
     }
     config = {"model": f"netlift/{to.model}", "provider": {"netlift": provider}}
     return [
@@ -49,6 +52,7 @@ _ABORTED = r"\[?Tool execution (?:aborted|was interrupted)"
 CLIENT = Client(
     name="opencode",
     settings=_settings,
+    known_models=starts("claude-", "gpt-", "gemini-", "kimi-"),
     user_agents=("opencode",),
     own_headers=("x-opencode-session-id", "x-opencode-session"),
     session_headers=("x-opencode-session-id", "x-opencode-session"),

@@ -2,6 +2,7 @@ import pytest
 from click.testing import CliRunner
 
 from netlift.cli import main
+from proxy.assignment.routing import default_route
 from proxy.config import load_config
 
 
@@ -25,6 +26,11 @@ def arms():
         ("o3", "o3", "https://api.openai.com/v1", "responses"),
         ("anthropic/claude-x", "claude-x", "https://api.anthropic.com/v1", "messages"),
         ("gemini-2.5-pro", "gemini-2.5-pro", "gemini", "chat"),
+        ("deepseek-v4-pro", "deepseek-v4-pro", "https://api.deepseek.com/v1", "chat"),
+        ("deepseek-of-my-own", "deepseek-of-my-own", "http://127.0.0.1:8000/v1", "chat"),
+        ("mistral-large-latest", "mistral-large-latest", "https://api.mistral.ai/v1", "chat"),
+        ("openrouter/qwen/qwen3-coder", "qwen/qwen3-coder", "https://openrouter.ai/api/v1", "chat"),
+        ("qwen3-coder@http://gpu.test/v1", "qwen3-coder", "http://gpu.test/v1", "chat"),
         ("bedrock/eu.maker.big:0", "eu.maker.big:0", "bedrock", "chat"),
         ("openai/gpt-oss-120b", "openai/gpt-oss-120b", "http://127.0.0.1:8000/v1", "chat"),
     ],
@@ -37,6 +43,16 @@ def test_the_vendor_is_guessed(init, given, model, place, api):
         place,
         api,
     )
+
+
+def test_any_number_of_models_and_each_vendors_others_go_to_it(init):
+    names = ["claude-sonnet-4-6", "gpt-5.4", "claude-haiku-4-5", "grok-4.7", "gpt-5.4", "gpt-5.4"]
+    assert init(*names).exit_code == 0
+    assert [model for model, _ in arms()] == names
+    config = load_config("netlift.toml")
+    others = {"gpt-5-mini": "openai", "o3": "openai", "claude-opus-5": "anthropic", "grok-3": "xai"}
+    assert {model: default_route(config, model).upstream_name for model in others} == others
+    assert not any(map(config.claimant, others))
 
 
 def test_a_url_serves_both_models(init):
