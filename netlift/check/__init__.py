@@ -1,73 +1,108 @@
 """What `netlift check` looks at: the database, and each live arm as a client would meet it."""
 
 import asyncio
+from dataclasses import dataclass, field
 
-import aiohttp
-
+from netlift.check.calling import ArmLine
+from netlift.check.comparison import Comparison
+from netlift.check.conversation import Conversation, conversation_of
 from netlift.check.database import check_database
 from netlift.check.finding import Finding
-from netlift.check.probe import judge_refusal, judge_stream, probe_request
-from netlift.check.windows import judge_window, served_window
-from proxy.config import Api, Arm, Config, Experiment
+from netlift.check.probe import judge_reply, probe_request
+from netlift.check.session import Session
+from netlift.check.windows import judge_window, known_window, served_window
+from netlift.connect.naming import best_name, prompt_note
+from proxy.clients import CLIENTS, Client, expected_context_window
+from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.upstream.connections import Upstreams
 
-_CLIENT_APIS: dict[str, Api] = {
-    "codex": "responses",
-    "openai-agents": "responses",
-    "claude-code": "messages",
-}
-_PATIENCE_SECONDS = 120
+
+@dataclass
+class Checked:
+    findings: list[tuple[str, Finding]]  # each with the part of the config that it is about
+    comparisons: list[Comparison] = field(default_factory=list)
 
 
-async def check(config: Config, client: str | None) -> list[tuple[str, Finding]]:
-    """Findings, each with the part of the config that it is about."""
-    findings = [("storage", check_database(config))]
+async def check(config: Config, client: Client | None) -> Checked:
+    checked = Checked([("storage", check_database(config))])
     if not config.experiments:
-        findings.append(("experiments", Finding("warning", "none is defined")))
+        checked.findings.append(("experiments", Finding("warning", "none is defined")))
     for name, experiment in config.experiments.items():
         if experiment.advice:
-            findings.append((f"experiments.{name}", Finding("warning", experiment.advice)))
-    arms = {
-        f"{name}/{arm_name}": (experiment, arm)
-        for name, experiment in config.experiments.items()
-        for arm_name, arm in experiment.arms.items()
-        if arm.weight or any(other.fallback == arm_name for other in experiment.arms.values())
+            checked.findings.append((f"experiments.{name}", Finding("warning", experiment.advice)))
+    used = {
+        config.experiments[name].arms[arm].upstream
+        for name in config.experiments
+        for arm in _called_arms(config, name)
     }
-    for name in sorted(config.upstreams.keys() - {arm.upstream for _, arm in arms.values()}):
+    for name in sorted(config.upstreams.keys() - used):
         try:
             config.upstreams[name].api_key()
         except NetliftError as error:
-            findings.append((f"upstreams.{name}", Finding("broken", str(error))))
+            checked.findings.append((f"upstreams.{name}", Finding("broken", str(error))))
     upstreams = Upstreams(config.server)
     try:
-        results = await asyncio.gather(
-            *(_check_arm(config, *pair, client, upstreams) for pair in arms.values())
-        )
+        for part in await asyncio.gather(
+            *(_check_experiment(config, name, client, upstreams) for name in config.experiments)
+        ):
+            checked.findings += part.findings
+            checked.comparisons += part.comparisons
     finally:
         await upstreams.close()
-    return findings + [(name, f) for name, found in zip(arms, results, strict=True) for f in found]
+    return checked
+
+
+def _called_arms(config: Config, experiment: str) -> list[str]:
+    arms = config.experiments[experiment].arms
+    fallbacks = {arm.fallback for arm in arms.values()}
+    return [name for name, arm in arms.items() if arm.weight or name in fallbacks]
+
+
+async def _check_experiment(
+    config: Config, name: str, client: Client | None, upstreams: Upstreams
+) -> Checked:
+    experiment, arms = config.experiments[name], _called_arms(config, name)
+    asked = {
+        each.name: best_name(config, name, each) or experiment.models[0]
+        for each in ([client] if client else CLIENTS.values())
+    }
+    assumed = {each: expected_context_window(each, model) or 0 for each, model in asked.items()}
+    talk = conversation_of(client, asked[client.name]) if client else None
+    lines = [
+        ArmLine(upstreams, config.upstreams[experiment.arms[arm].upstream], experiment.arms[arm])
+        for arm in arms
+    ]
+    checks = await asyncio.gather(*(_check_arm(line, talk, assumed) for line in lines))
+    checked, cells = Checked([]), {}
+    for arm, (findings, column) in zip(arms, checks, strict=True):
+        cells[arm] = column
+        checked.findings += [(f"{name}/{arm}", finding) for finding in findings]
+    if client and talk and any(cells.values()):
+        note = prompt_note(config, name, client, asked[client.name])
+        checked.comparisons.append(comparison := Comparison(name, cells, talk.search_tool, note))
+        checked.findings += [(name, finding) for finding in comparison.differences()]
+    return checked
 
 
 async def _check_arm(
-    config: Config, experiment: Experiment, arm: Arm, client: str | None, upstreams: Upstreams
-) -> list[Finding]:
-    upstream = config.upstreams[arm.upstream]
+    line: ArmLine, talk: Conversation | None, assumed: dict[str, int]
+) -> tuple[list[Finding], dict[str, str]]:
+    """Its findings, and its cells of the table."""
+    upstream, arm = line.upstream, line.arm
     if upstream.forward_credentials:
         skipped = Finding("warning", "not called, since it takes each client's own credential")
-        return [skipped, *judge_window(experiment, arm, upstream, None, client)]
-    api = _CLIENT_APIS.get(client, "chat") if client else upstream.apis[0]
-    try:
-        async with asyncio.timeout(_PATIENCE_SECONDS):
-            reply = await upstreams.ask(upstream, arm, api, probe_request(api, arm.model))
-    except NetliftError as error:
-        return [Finding("broken", str(error))]
-    except (aiohttp.ClientError, TimeoutError) as error:
-        fault = f"no whole answer from {upstream.base_url or upstream.provider}"
-        remedy = f"start the server, or mend upstreams.{arm.upstream}.base_url"
-        return [Finding("broken", f"{fault} ({str(error) or 'timed out'}); {remedy}")]
-    if reply.status != 200:
-        return [judge_refusal(reply.error(), arm, upstream)]
-    served = await served_window(upstreams, upstream, arm.model)
-    window = judge_window(experiment, arm, upstream, served, client)
-    return judge_stream(api, reply.body, arm) + window
+        return [skipped, judge_window(arm, upstream, None, assumed)], {}
+    if talk:
+        first = await line.ask(talk.api, talk.request(arm.model, talk.opening), talk.headers)
+    else:
+        first = await line.ask(upstream.apis[0], probe_request(upstream.apis[0], arm.model))
+    if first.fault:
+        return [first.fault], {}
+    served = await served_window(line.upstreams, upstream, arm.model)
+    findings = [*judge_reply(first.reply), judge_window(arm, upstream, served, assumed)]
+    if not talk:
+        return findings, {}
+    session = Session(line, talk, first)
+    cells = await session.run(known_window(arm, upstream, served))
+    return findings + session.findings, cells

@@ -3,27 +3,26 @@
 from netlift.check.finding import Finding
 from proxy.config import Api, Arm, Upstream
 from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS, wire
+from proxy.fitting.refusals import is_overflow
+from proxy.protocols import wire
 from proxy.protocols.turn import Json, Reply
 
-_TOOL = "report_status"
+TOOL, READY = "report_status", '{"status": "ready"}'
+# The call is asked for but not forced: agents rely on the server noticing calls itself.
+ASK = f'Call {TOOL} with the status "ready". Say nothing else.'
+_ABOUT = {"name": TOOL, "description": "Reports your status."}
 _SCHEMA = {"type": "object", "properties": {"status": {"type": "string"}}, "required": ["status"]}
+FUNCTION: Json = _ABOUT | {"parameters": _SCHEMA}
+MESSAGES_TOOL: Json = _ABOUT | {"input_schema": _SCHEMA}
 _QUOTED_CHARACTERS = 300
 
 
 def probe_request(api: Api, model: str) -> Json:
-    """The call is asked for but not forced: agents rely on the server noticing calls itself."""
-    said = [{"role": "user", "content": f'Call {_TOOL} with the status "ready". Say nothing else.'}]
-    tool = {"name": _TOOL, "description": "Reports your status."}
-    function = tool | {"parameters": _SCHEMA}
+    said = [{"role": "user", "content": ASK}]
     fields: dict[Api, Json] = {
-        "chat": {"messages": said, "tools": [{"type": "function", "function": function}]},
-        "responses": {"input": said, "tools": [function | {"type": "function"}], "store": False},
-        "messages": {
-            "messages": said,
-            "tools": [tool | {"input_schema": _SCHEMA}],
-            "max_tokens": 4096,
-        },
+        "chat": {"messages": said, "tools": [{"type": "function", "function": FUNCTION}]},
+        "responses": {"input": said, "tools": [FUNCTION | {"type": "function"}], "store": False},
+        "messages": {"messages": said, "tools": [MESSAGES_TOOL], "max_tokens": 4096},
     }
     return {"model": model, "stream": True} | fields[api]
 
@@ -38,26 +37,18 @@ def judge_refusal(error: RequestError, arm: Arm, upstream: Upstream) -> Finding:
         remedy = f"check the model's name, {section}.base_url (it includes /v1) and {section}.apis"
     elif status == 429:
         remedy = "check the account's quota, or try again later"
+    elif is_overflow(status, f"{error.code} {error}"):
+        remedy = "raise the server's context length, since an agent's first prompt is longer"
     elif status >= 500:
         remedy = f"check that the server of {section} is running and well"
     elif "tool" in str(error).lower():
         remedy = "turn on tool calls there (vLLM: --enable-auto-tool-choice --tool-call-parser)"
     else:
         remedy = "check the model's name, and the arm's set, drop and rename"
-    return Finding("broken", f"the answer was {status} ({_quoted(str(error))}); {remedy}")
+    return Finding("broken", f"the answer was {status} ({quoted(str(error))}); {remedy}")
 
 
-def judge_stream(api: Api, data: bytes, arm: Arm) -> list[Finding]:
-    protocol = PROTOCOLS[api]
-    assembler = protocol.assembler()
-    assembler.feed(data)
-    reply = protocol.read_reply(assembler.body())
-    if reply.error:
-        return [Finding("broken", f"the stream ended in an error ({_quoted(reply.error)})")]
-    if not assembler.finished:
-        fault = "the stream was cut off" if b"data:" in data else "the answer was not a stream"
-        remedy = f"check upstreams.{arm.upstream}.base_url, and any gateway in between"
-        return [Finding("broken", f"{fault}; {remedy}")]
+def judge_reply(reply: Reply) -> list[Finding]:
     findings = [_judge_call(reply)]
     if reply.usage.input_tokens is None or reply.usage.output_tokens is None:
         findings.append(Finding("warning", "the stream has no usage, so cost will be unknown"))
@@ -65,16 +56,16 @@ def judge_stream(api: Api, data: bytes, arm: Arm) -> list[Finding]:
 
 
 def _judge_call(reply: Reply) -> Finding:
-    calls = [call for call in reply.message.calls if call.name == _TOOL]
+    calls = [call for call in reply.message.calls if call.name == TOOL]
     remedy = "check the server's tool-call parser (vLLM: --tool-call-parser)"
     if not calls:
-        said = _quoted(reply.message.text) or "nothing"
+        said = quoted(reply.message.text) or "nothing"
         return Finding("broken", f"the model made no tool call (it said: {said}); {remedy}")
     if wire.decode_object(calls[0].arguments) is None:
         return Finding("broken", f"the tool call's arguments are not valid JSON; {remedy}")
     return Finding("ok", "streams a tool call")
 
 
-def _quoted(text: str) -> str:
+def quoted(text: str) -> str:
     line = " ".join(text.split())
     return line if len(line) <= _QUOTED_CHARACTERS else f"{line[:_QUOTED_CHARACTERS]}…"

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.agents.drive import FOLLOW_UP, TASK, USER
+from tests.agents.drive import FOLLOW_UP, LAUNCH, TASK, USER
 from tests.agents.notation import summary
 
 CLIENTS_PATH = os.environ.get("AGENT_CLIENTS_PATH")
@@ -29,6 +29,9 @@ def can_isolate():
 def run_isolated(home, driver, *arguments):
     if not can_isolate():
         pytest.skip("`unshare` cannot make a network namespace here")
+    for client in LAUNCH.keys() & set(arguments):
+        if not shutil.which(LAUNCH[client][0].split()[0], path=CLIENTS_PATH or ""):
+            pytest.skip(f"{client} is not in AGENT_CLIENTS_PATH")
     command = [*UNSHARE, sys.executable, "-m", f"tests.agents.{driver}", *arguments]
     path = os.pathsep.join(filter(None, (CLIENTS_PATH, os.defpath)))
     env = {"HOME": str(home), "PATH": path, "PYTHONPATH": str(Path(__file__).parents[2])}

@@ -106,7 +106,7 @@ def test_unknowns_are_only_warnings(check, upstream):
     ("arguments", "more", "exit_code", "words"),
     [
         (["--client", "pi"], "", 1, "32,768 tokens is smaller than expected by pi (128,000)"),
-        ([], "", 0, "codex (272,000)"),
+        ([], "", 0, "codex (272,000), "),
         (["--client", "pi"], "context_window = 32768", 0, "netlift connect pi"),
         ([], "context_window = 65536", 1, "but the upstream serves 32,768"),
     ],

@@ -1,0 +1,65 @@
+"""The real clients, as `netlift connect` sets them up, against mocks as strict as the vendors."""
+
+import pytest
+
+from netlift.check.conversation import conversation_of
+from proxy.clients import CLIENTS
+from tests.agents.test_real_clients import opt_in, run_isolated
+from tests.support.strict import USUAL_MODELS
+
+pytestmark = opt_in
+
+
+def sessions(home, client, arms, name=""):
+    report = run_isolated(home, "drive_vendors", client, name, *arms)
+    for arm, run in report.items():
+        assert (run["refusals"], run["said"].count("exit 0\n")) == ([], 2), (arm, run["said"])
+        assert "metadata" not in run["said"], arm  # Codex's warning of a name that it does not know
+        assert "recognize" not in run["said"], arm  # and Claude Code's
+        [session] = run["sessions"]
+        assert (session["enrolled"], session["client"]) == (True, client)
+        assert {(turn["status"], turn["ending"]) for turn in session["turns"]} == {
+            (200, "complete")
+        }
+        reads_pdfs = client != "codex" and arm != "vllm"
+        assert run["files"] == ["image", "pdf"][: 1 + reads_pdfs], arm
+        last = run["bills"][-1]
+        assert last["read"] > 20 * (last["fresh"] + last["written"]), arm
+        if arm != "vllm":
+            assert float(run["outcome"]["cost_usd"]) == pytest.approx(run["dollars"]), arm
+    return report
+
+
+@pytest.mark.parametrize(
+    ("client", "name"),
+    [("claude-code", ""), ("codex", ""), ("opencode", ""), ("codex", "gpt-6-sol")],
+)
+def test_a_session_with_tools_files_and_a_resume_at_each_vendor(tmp_path, client, name):
+    report = sessions(tmp_path, client, USUAL_MODELS, name)
+    assert len({run["outcome"]["composite"] for run in report.values()}) == 1
+    # What `netlift check --client` sends in its name has the fields that it really sends.
+    relayed = {"claude-code": "anthropic", "codex": "openai", "opencode": "vllm"}[client]
+    if not name:
+        asked = report[relayed]["sessions"][0]["turns"][-1]["requested_model"]
+        talk, first = conversation_of(CLIENTS[client], asked), report[relayed]["first"]
+        assert {*talk.request(asked, talk.opening)} == {*first["fields"]} - {"client_metadata"}
+        assert {*talk.headers.get("anthropic-beta", "").split(",")} <= {*first["betas"].split(",")}
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "relayed", "translated"),
+    [
+        ("claude-code", "claude-opus-5", "anthropic", "bedrock"),
+        ("codex", "gpt-5.5", "gpt-5", "gpt-5-by-chat"),
+        ("opencode", "coder", "routed-claude", "anthropic"),
+    ],
+)
+def test_one_model_ties_with_itself_by_relay_and_by_translation(
+    tmp_path, client, name, relayed, translated
+):
+    one, other = sessions(tmp_path, client, [relayed, translated], name).values()
+    assert [run["sessions"][0]["turns"][-1]["translated"] for run in (one, other)] == [False, True]
+    assert one["reasoning"] == other["reasoning"]
+    assert one["outcome"]["composite"] == other["outcome"]["composite"] != ""
+    print(f"\n{client}: ${one['dollars']:.5f} relayed, ${other['dollars']:.5f} translated")
+    assert one["dollars"] == pytest.approx(other["dollars"], rel=0.05)
