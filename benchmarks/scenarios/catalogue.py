@@ -1,14 +1,15 @@
-"""The scenarios. Each takes a random generator and returns one run of each method."""
+"""The scenarios. Each takes a random generator and a score, and returns one run of each method."""
 
 import zlib
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
 
-from analysis.inference import ALPHA, Design, Outcome, contrast
+from analysis.inference import ALPHA, Design, contrast
 from analysis.inference.checks import FAILING_P, sample_ratio
 from analysis.report import breakdowns
 from analysis.report.study import HEADLINE_ADJUSTED_FROM
@@ -18,6 +19,7 @@ from benchmarks.scenarios.scoring import (
     CALIBRATED,
     COVERS,
     FEW_ALARMS,
+    HORIZON,
     UNBIASED,
     Run,
     Summary,
@@ -29,7 +31,7 @@ from benchmarks.scenarios.scoring import (
     share,
     variance_at_most,
 )
-from benchmarks.scenarios.world import PRAISED, World, binary_config, by_name
+from benchmarks.scenarios.world import World, at_horizon, by_name, config_of, reacted
 from tests.support.trials import allocation, epoch, experiment
 
 EVEN = (1, 1)
@@ -37,79 +39,84 @@ EVEN = (1, 1)
 
 class Scenario(NamedTuple):
     name: str
-    run: Callable[[np.random.Generator], dict[str, Run]]
+    run: Callable[[np.random.Generator, int], dict[str, Run]]
     target: Target
 
-    def summarise(self, runs: int, slack: float = 2) -> dict[str, Summary]:
+    def summarise(self, runs: int, slack: float = 2, score: int = 1) -> dict[str, Summary]:
         """`slack` is the Monte Carlo standard errors by which a target may be missed."""
         seed = zlib.crc32(self.name.encode())
-        found = [self.run(np.random.default_rng([seed, run])) for run in range(runs)]
+        found = [self.run(np.random.default_rng([seed, run]), score) for run in range(runs)]
         return {method: Summary([run[method] for run in found], slack) for method in found[0]}
 
 
-def _ours(study, truth, arm=1):
+def _both_ways(study, judge):
+    return {"netlift": judge(study), HORIZON: judge(at_horizon(study))}
+
+
+def _compared(world, study, truth, arm=1):
     """The fixed interval's coverage, and whether the verdict calls the arm better or worse."""
-    effect = study.composite.between(arm, 0)
-    status = Evidence(study, []).arms[arm].status
-    declared = status == "better" or (truth == 0 and status == "worse")
-    return scored(effect.value, effect.fixed(), truth, declared)
+    effect, values = study.composite.between(arm, 0), study.outcomes["composite"].values
 
+    def judge(planned):
+        status = Evidence(planned, []).arms[arm].status
+        declared = status == "better" or (truth == 0 and status == "worse")
+        return scored(effect.value, effect.fixed(), truth, declared)
 
-def _three_ways(world, study, values, truth, arm=1):
-    return {
-        "netlift": _ours(study, truth, arm),
+    return _both_ways(study, judge) | {
         "plain": plain(values, world.drawn, truth, arm),
         "tea-tasting": cuped(values, world.earlier_mean, world.drawn, truth, arm),
     }
 
 
-def split(rng, sessions, weights, effect, **traffic):
+def split(rng, score, sessions, weights, effect, **traffic):
     """The last arm has the effect."""
-    world = World.of(rng, sessions, **traffic).assign(*weights)
+    world = World.of(rng, sessions, score, **traffic).assign(*weights)
     arm = len(weights[0]) - 1
-    values = world.successes([0] * arm + [effect])
-    return _three_ways(world, world.binary_study(values), values, effect, arm)
+    return _compared(world, world.study_of(world.successes([0] * arm + [effect])), effect, arm)
 
 
-def daily_looks(rng):
+def daily_looks(rng, score):
     """Declared means on any of 90 days. The other methods read their fixed interval daily."""
-    world = World.of(rng, 4500).assign(EVEN)
-    values = world.successes([0, 0])
-    study = world.binary_study(values)
-    found = _three_ways(world, study, values, 0)
+    world = World.of(rng, 4500, score).assign(EVEN)
+    study = world.study_of(world.successes([0, 0]))
+    found, values = _compared(world, study, 0), study.outcomes["composite"].values
     declared = dict.fromkeys(found, False)
     for seen in range(50, 4501, 50):
         rows = slice(seen)
         large = seen >= HEADLINE_ADJUSTED_FROM
         outcome = study.headline("composite") if large else study.outcomes["composite"]
         effect = contrast(study.design.take(rows), outcome.take(rows), 1, 0)
-        low, high = effect.sequential(ALPHA, study.looks) or (0, 0)
-        declared["netlift"] |= not low <= 0 <= high
+        for method, progress in (("netlift", None), (HORIZON, seen / 4500)):
+            low, high = effect.sequential(ALPHA, study.looks._replace(progress=progress)) or (0, 0)
+            declared[method] |= not low <= 0 <= high
         y, x, drawn = values[rows], world.earlier_mean[rows], world.drawn[rows]
         declared["plain"] = declared["plain"] or plain(y, drawn, 0).declared
         declared["tea-tasting"] = declared["tea-tasting"] or cuped(y, x, drawn, 0).declared
     return {method: run._replace(declared=declared[method]) for method, run in found.items()}
 
 
-def strong_covariates(rng):
-    world = World.of(rng, 2000, rate=0.47, spread=0.3).assign(EVEN)
-    values = world.successes([0, 0.05])
-    study = world.binary_study(values)
-    oracle = contrast(study.design, Outcome(values * 1.0, predicted=world.base), 1, 0)
-    found = _three_ways(world, study, values, 0.05)
+def strong_covariates(rng, score):
+    world = World.of(rng, 2000, score, rate=0.47, spread=0.3).assign(EVEN)
+    study = world.study_of(world.successes([0, 0.05]))
+    oracle = contrast(
+        study.design, replace(study.outcomes["composite"], predicted=world.base), 1, 0
+    )
+    found = _compared(world, study, 0.05)
     return found | {"true rates": scored(oracle.value, oracle.fixed(), 0.05)}
 
 
-def twelve_arms(rng):
+def twelve_arms(rng, score):
     """Covered means that every arm's rank range is the whole field, as all are tied."""
-    world = World.of(rng, 3600).assign([1] * 12)
-    values = world.successes([0] * 12)
-    study = world.binary_study(values)
-    verdict = Evidence(study, []).verdict()
+    world = World.of(rng, 3600, score).assign([1] * 12)
+    study = world.study_of(world.successes([0] * 12))
     tied = all(place[1:] == (1, 12) for place in study.composite.ranks().values())
-    others, x = range(1, 12), world.earlier_mean
-    return {
-        "netlift": Run(covered=tied, declared=bool(verdict.winner or verdict.worse)),
+    others, x, values = range(1, 12), world.earlier_mean, study.outcomes["composite"].values
+
+    def judge(planned):
+        verdict = Evidence(planned, []).verdict()
+        return Run(covered=tied, declared=bool(verdict.winner or verdict.worse))
+
+    return _both_ways(study, judge) | {
         "plain": Run(declared=any(plain(values, world.drawn, 0, a).declared for a in others)),
         "tea-tasting": Run(
             declared=any(cuped(values, x, world.drawn, 0, a).declared for a in others)
@@ -117,19 +124,23 @@ def twelve_arms(rng):
     }
 
 
-def retries(rng):
+def retries(rng, score):
     """The plain method takes the mean of each session's own rate, which favours short sessions."""
     world = World.of(rng, 1000).assign(EVEN)
     tasks = rng.integers(1, 4, 1000) * (1 + 2 * world.drawn)
     failed = rng.negative_binomial(tasks, 0.7)
     commands = (tasks + failed).tolist()
     study = world.study(
-        binary_config(2),
+        config_of(2, score),
         commands=commands,
         commands_known=commands,
         commands_failed=failed.tolist(),
+        scored_calls=commands,
+        good_calls=tasks.tolist(),
     )
-    effect = contrast(study.design, study.headline("command_reliability"), 1, 0)
+    # With no people, score 2 is its rate of good calls.
+    key = "command_reliability" if score == 1 else "composite"
+    effect = contrast(study.design, study.headline(key), 1, 0)
     return {
         "netlift": scored(effect.value, effect.fixed(), 0),
         "plain": plain(tasks / (tasks + failed), world.drawn, 0),
@@ -138,22 +149,28 @@ def retries(rng):
 
 
 @cache
-def _signals(happy, silent):
+def _signals(happy, silent, unclean, failed):
     spoke_up = not happy and not silent
+    ending = "pushback" if spoke_up else "accepted"
+    if failed or silent:
+        ending = "request_failed" if failed else "checks_failed" if unclean else "no_evidence"
     return HumanSignals(
         confirmed_explicitly=int(happy and not silent),
         complaint=spoke_up,
         correction=spoke_up,
         left_silently=silent,
+        reactions=failed + (not silent),
+        pushbacks=failed + spoke_up,
+        endings=(ending,),
     )
 
 
 @cache
-def _default_config():
-    return experiment(["arm0", "arm1"])
+def _default_config(score):
+    return experiment(["arm0", "arm1"], score=score)
 
 
-def doing_less(rng, habit):
+def doing_less(rng, score, habit):
     """Against a weak control, each habit raises the composite; none may be declared better."""
     world = World.of(rng, 900, rate=0.3).assign(EVEN)
     treated = world.drawn == 1
@@ -167,9 +184,10 @@ def doing_less(rng, habit):
         failures = (rng.random((3, 900)) < 0.3) & treated
         happy, unclean = happy | treated, unclean & ~treated
     study = world.study(
-        _default_config(),
-        human=list(map(_signals, happy.tolist(), silent.tolist())),
-        commands=commands.tolist(),
+        _default_config(score),
+        human=list(map(_signals, *(x.tolist() for x in (happy, silent, unclean, failures[-1])))),
+        **dict.fromkeys(("commands", "scored_calls", "checks"), commands.tolist()),
+        good_calls=(commands - unclean).tolist(),
         failure_runs=unclean.astype(int).tolist(),
         failed_requests=failures.sum(0).tolist(),
         ended_on_failure=failures[-1].tolist(),
@@ -179,14 +197,14 @@ def doing_less(rng, habit):
         "plain": plain(values, world.drawn, 0),
         "tea-tasting": cuped(values, world.earlier_mean, world.drawn, 0),
     }
-    return {"netlift": Run(declared=Evidence(study, []).verdict().winner == "arm1")} | {
+    return _both_ways(study, lambda s: Run(declared=Evidence(s, []).verdict().winner == "arm1")) | {
         method: Run(declared=run.declared and run.error > 0) for method, run in rivals.items()
     }
 
 
-def adaptive(rng):
+def adaptive(rng, score):
     """Every 100 sessions the leader so far gets all but a floor of 10%, while the rate climbs."""
-    world = World.of(rng, 2000, climb=0.2)
+    world = World.of(rng, 2000, score, climb=0.2)
     world.epoch_of, world.epochs = np.arange(2000) // 100, []
     world.drawn, values = np.zeros(2000, dtype=np.intp), np.zeros(2000, dtype=bool)
     shares = [0.5, 0.5]
@@ -197,52 +215,60 @@ def adaptive(rng):
         values[rows] = rng.random(100) < world.base[rows] + 0.03 * world.drawn[rows]
         leads = plain(values[seen], world.drawn[seen], 0).error > 0
         shares = [0.1, 0.9] if leads else [0.9, 0.1]
-    return _three_ways(world, world.binary_study(values), values, 0.03)
+    world.chances = world.base + 0.03 * world.drawn
+    return _compared(world, world.study_of(values), 0.03)
 
 
-def audited(rng):
+def audited(rng, score):
     """The arms are alike, but the classifier misses 10% and 40% of their corrections."""
     world = World.of(rng, 3000, rate=0.3).assign(EVEN)
     corrected = world.chance(world.base)
     found = corrected & world.chance(np.array([0.9, 0.6])[world.drawn])
-    signals = [HumanSignals(), HumanSignals(correction=True)]
+    signals = [
+        reacted(2, 0, "no_evidence"),
+        structs.replace(reacted(2, 1, "pushback"), correction=True),
+    ]
     labels = [None] * 3000
     for row in rng.choice(3000, 300, replace=False):
         labels[row] = signals[int(corrected[row])]
     study = world.study(
-        _default_config(), human=[signals[y] for y in found.tolist()], audited=labels
+        _default_config(score), human=[signals[y] for y in found.tolist()], audited=labels
     )
-    effect = contrast(study.design, study.headline("correction"), 1, 0)
+    effect = contrast(
+        study.design, study.headline("correction" if score == 1 else "composite"), 1, 0
+    )
+    values = study.uncorrected["correction" if score == 1 else "composite"].values
     return {
         "netlift": scored(effect.value, effect.fixed(), 0),
-        "plain": plain(~found, world.drawn, 0),
-        "tea-tasting": cuped(~found, world.earlier_mean, world.drawn, 0),
+        "plain": plain(values, world.drawn, 0),
+        "tea-tasting": cuped(values, world.earlier_mean, world.drawn, 0),
     }
 
 
-def two_factors(rng, inert):
+def two_factors(rng, score, inert):
     """The arm adds 5 points and the other factor nothing; `inert` picks the one to score."""
-    world = World.of(rng, 2000).assign(EVEN)
+    world = World.of(rng, 2000, score).assign(EVEN)
     factors = {"prompt": allocation({"off": 1, "on": 1})}
     world.epochs = [structs.replace(world.epochs[0], factors=factors)]
-    on, values = world.chance(0.5).astype(int), world.successes([0, 0.05])
+    on, successes = world.chance(0.5).astype(int), world.successes([0, 0.05])
     levels = [{"prompt": "off"}, {"prompt": "on"}]
-    human = [PRAISED[y] for y in values.tolist()]
-    study = world.study(binary_config(2), human=human, levels=[levels[x] for x in on.tolist()])
+    study = world.study_of(successes, levels=[levels[x] for x in on.tolist()])
     if not inert:
-        return _three_ways(world, study, values, 0.05)
-    found = breakdowns.factors(study, study.looks)[0].levels[1].metrics["composite"]
-    alarm = not found.sequential_low <= 0 <= found.sequential_high
-    return {
-        "netlift": scored(
-            found.net_improvement / 100, (found.low / 100, found.high / 100), 0, alarm
-        ),
+        return _compared(world, study, 0.05)
+
+    def judge(planned):
+        found = breakdowns.factors(planned, planned.looks)[0].levels[1].metrics["composite"]
+        alarm = not found.sequential_low <= 0 <= found.sequential_high
+        return scored(found.net_improvement / 100, (found.low / 100, found.high / 100), 0, alarm)
+
+    values = study.outcomes["composite"].values
+    return _both_ways(study, judge) | {
         "plain": plain(values, on, 0),
         "tea-tasting": cuped(values, world.earlier_mean, on, 0),
     }
 
 
-def lost_sessions(rng, lost):
+def lost_sessions(rng, _score, lost):
     drawn = rng.integers(0, 2, 20_000)
     drawn = drawn[(drawn == 0) | (rng.random(20_000) >= lost)]
     design = Design(drawn, np.full((2, len(drawn)), 0.5))

@@ -11,6 +11,8 @@ from tea_tasting.aggr import Aggregates
 
 from analysis.inference.intervals import fixed_width
 
+HORIZON = "netlift, horizon"
+
 
 class Run(NamedTuple):
     error: float = math.nan  # the estimate less the truth
@@ -88,10 +90,15 @@ class Target:
         )
 
 
-def share(name, low=0, high=100, method="netlift"):
+def share(name, low=0, high=100):
+    """It must hold with a horizon too."""
+
+    def within(ours):
+        slack = [ours.leeway * math.sqrt(end * (100 - end)) for end in (low, high)]
+        return low - slack[0] <= getattr(ours, name) <= high + slack[1]
+
     def met(found):
-        slack = [found[method].leeway * math.sqrt(end * (100 - end)) for end in (low, high)]
-        return low - slack[0] <= getattr(found[method], name) <= high + slack[1]
+        return all(within(found[method]) for method in ("netlift", HORIZON) if method in found)
 
     if low == high:
         return Target(f"{name} {low}%", met)

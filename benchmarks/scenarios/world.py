@@ -1,5 +1,6 @@
 """A simulated team: 40 users with Zipf activity and their own base rates, in three categories."""
 
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cache
 
@@ -28,12 +29,14 @@ class World:
     categories: np.ndarray
     base: np.ndarray
     earlier_mean: np.ndarray  # of the session's user before the trial, for CUPED
+    score: int = 1
+    chances: np.ndarray = field(init=False)  # of going well, under the arm that was drawn
     drawn: np.ndarray = field(init=False)
     epoch_of: np.ndarray = field(init=False)
     epochs: list = field(init=False)
 
     @classmethod
-    def of(cls, rng, sessions, *, rate=0.5, spread=0.12, climb=0.0):
+    def of(cls, rng, sessions, score=1, *, rate=0.5, spread=0.12, climb=0.0):
         """Users' rates lie within `spread` of `rate`, and categories' within half of that."""
         user_rates = rate + rng.uniform(-spread, spread, len(USERS))
         offsets = np.array([-0.5, 0, 0.5]) * spread
@@ -47,9 +50,8 @@ class World:
         successes = np.bincount(before, rng.random(sessions) < chances, len(USERS))
         earlier = (successes + rate) / (np.bincount(before, minlength=len(USERS)) + 1)
         users, categories, base = traffic()
-        return cls(
-            rng, users, categories, base + climb * np.linspace(-0.5, 0.5, sessions), earlier[users]
-        )
+        base = base + climb * np.linspace(-0.5, 0.5, sessions)
+        return cls(rng, users, categories, base, earlier[users], score)
 
     def assign(self, *weights):
         """Draw the arms, over epochs of equal length with these weights."""
@@ -65,7 +67,8 @@ class World:
         return self.rng.random(len(self.users)) < rates
 
     def successes(self, effects):
-        return self.chance(self.base + np.array(effects)[self.drawn])
+        self.chances = self.base + np.array(effects)[self.drawn]
+        return self.chance(self.chances)
 
     def study(self, config, **columns):
         """`columns` are further fields of the sessions, each a list."""
@@ -85,10 +88,44 @@ class World:
         ]
         return Study(Trial("coder", self.epochs, sessions), config, Scope(NOW))
 
-    def binary_study(self, successes, **columns):
-        """A study whose composite is one yes-or-no outcome."""
-        config = binary_config(len(self.epochs[0].arms.probabilities))
-        return self.study(config, human=[PRAISED[y] for y in successes.tolist()], **columns)
+    def study_of(self, successes, **columns):
+        """A study whose composite has the mean of `chances`.
+
+        Under score 1 it is one yes-or-no outcome. Under score 2 that decides how the task ends,
+        and sways reactions and calls, whose numbers vary as they do in real sessions.
+        """
+        config = config_of(len(self.epochs[0].arms.probabilities), self.score)
+        if self.score == 1:
+            return self.study(config, human=[PRAISED[y] for y in successes.tolist()], **columns)
+        reactions, calls = self.lengths(4, 20), self.lengths(15, 100)
+        rates = np.clip((self.chances + successes) / 2, 0, 1)
+        pushbacks = self.rng.binomial(reactions, 1 - rates)
+        endings = np.where(successes, "accepted", "pushback")
+        return self.study(
+            config,
+            human=list(map(reacted, reactions.tolist(), pushbacks.tolist(), endings.tolist())),
+            scored_calls=calls.tolist(),
+            good_calls=self.rng.binomial(calls, rates).tolist(),
+            **columns,
+        )
+
+    def lengths(self, mean, cap):
+        """With a mean of 4, a fifth are 0, half are 2 or less, and one in fifteen is 12 or more."""
+        return np.minimum(self.rng.geometric(1 / (mean + 1), len(self.users)) - 1, cap)
+
+
+@cache
+def reacted(reactions, pushbacks, ending):
+    return HumanSignals(reactions=reactions, pushbacks=pushbacks, endings=(ending,))
+
+
+def at_horizon(study):
+    """The same sessions, had `max_sessions` been set to their number."""
+    ended = copy(study)
+    ended.config = study.config.model_copy(update={"max_sessions": len(study.trial.sessions)})
+    for worked_out in ("ended", "looks"):
+        vars(ended).pop(worked_out, None)
+    return ended
 
 
 def by_name(values):
@@ -96,5 +133,6 @@ def by_name(values):
 
 
 @cache
-def binary_config(arms):
-    return experiment([f"arm{arm}" for arm in range(arms)], composite=PRAISE_ONLY)
+def config_of(arms, score):
+    weights = PRAISE_ONLY if score == 1 else {}
+    return experiment([f"arm{arm}" for arm in range(arms)], score=score, composite=weights)

@@ -15,8 +15,9 @@ from benchmarks.scenarios.world import World
 POOLED = [scenario for scenario in SCENARIOS if CALIBRATED.text in scenario.target.text]
 
 
-def test_the_scenarios_together_cover_93_to_97_percent():
-    found = [scenario.summarise(110, slack=3) for scenario in POOLED]
+@pytest.mark.parametrize("score", [1, 2])
+def test_the_scenarios_together_cover_93_to_97_percent(score):
+    found = [scenario.summarise(110, slack=3, score=score) for scenario in POOLED]
     assert 93 <= np.mean([summaries["netlift"].coverage for summaries in found]) <= 97
     assert [s.name for s, runs in zip(POOLED, found, strict=True) if not s.target.met(runs)] == []
 
@@ -25,9 +26,10 @@ def test_the_scenarios_together_cover_93_to_97_percent():
 @pytest.mark.parametrize(
     "scenario", [s for s in SCENARIOS if s not in POOLED], ids=lambda scenario: scenario.name
 )
-def test_no_other_scenario_is_far_from_its_target(scenario):
-    runs = 100 if "coverage" in scenario.target.text else 12
-    assert scenario.target.met(scenario.summarise(runs, slack=3))
+@pytest.mark.parametrize("score", [1, 2])
+def test_no_other_scenario_is_far_from_its_target(scenario, score):
+    runs = 50 if "coverage" in scenario.target.text else 10
+    assert scenario.target.met(scenario.summarise(runs, slack=3, score=score))
 
 
 def follow_the_leader(sums, counts):
