@@ -147,6 +147,7 @@ class SessionOutcome(Struct, gc=False, omit_defaults=True):
     cached_tokens: int | None = None  # those of them read from the cache, if the upstream says
     crossed_over: bool = False  # another arm served a turn: fallback, evacuation or a pin
     served_models: tuple[str, ...] = ()
+    model: str | None = None  # of an imported session: the one that gave most of its replies
 
 
 @dataclass(frozen=True)

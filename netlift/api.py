@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from analysis.report import Report
+    from analysis.report.model import Facet
     from analysis.trial import Trial
     from analysis.window import Moment
     from proxy.config import Experiment
@@ -22,6 +23,7 @@ def report(
     include_open: bool = False,
     category: str | None = None,
     task_mix: Mapping[str, float] | None = None,
+    by: "Facet | None" = None,
 ) -> "Report":
     """Analyse an experiment's log, as `netlift report` does.
 
@@ -43,6 +45,7 @@ def report(
         include_open=include_open,
         category=category,
         task_mix=task_mix,
+        by=by,
         now=now,
     )
 
@@ -50,11 +53,15 @@ def report(
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
     from analysis.metrics.definitions import check_weights
+    from analysis.past import UNRECORDED
     from analysis.signals import load_trial
-    from netlift.experiments import choose_experiment
-    from proxy.config import load_config
+    from netlift.experiments import choose_for_reading
+    from proxy.config import load_config_or_defaults
 
-    config = load_config(path)
-    check_weights(config)
-    name = choose_experiment(config, path, experiment)
-    return load_trial(config, name), config.experiments[name]
+    present = load_config_or_defaults(path)
+    check_weights(present)
+    config, name = choose_for_reading(present, path, experiment)
+    trial = load_trial(config, name)
+    if name not in present.experiments and not trial.epochs[-1].plan:
+        trial.notes["unrecorded_plan"] = UNRECORDED
+    return trial, config.experiments[name]

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from analysis.past import with_past_experiments
 from proxy.config import Config
 from proxy.errors import NetliftError
 
@@ -16,3 +17,10 @@ def choose_experiment(config: Config, path: str | Path, name: str | None) -> str
     if name is not None and name not in config.experiments:
         raise NetliftError(f"{path} has no experiment {name!r} (defined: {known})")
     return next(iter(config.experiments)) if name is None else name
+
+
+def choose_for_reading(config: Config, path: str | Path, name: str | None) -> tuple[Config, str]:
+    """The same, but one that has left the config will do. It is in the config that is returned."""
+    if name not in config.experiments and (name is not None or not config.experiments):
+        config = with_past_experiments(config)
+    return config, choose_experiment(config, path, name)

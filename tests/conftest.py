@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.support.nginx import trust  # noqa: F401
 from tests.support.postgres import database_url, postgres  # noqa: F401
 from tests.support.proxy import Proxy, two_arms
 from tests.support.upstream import Upstream

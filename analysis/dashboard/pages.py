@@ -2,11 +2,16 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import cast
 
 from analysis.dashboard.selection import PARAMETERS, matching, select
 from analysis.dashboard.view import FILTERS, View, check_name
+from analysis.history.outcomes import read_history
 from analysis.render.page import templates
 from analysis.report import build_report
+from analysis.report.history import describe_history
+from analysis.report.model import Facet
+from analysis.report.record import read_records
 from analysis.report.study import Study
 from analysis.transcripts import read_transcripts
 from analysis.transcripts.listing import first_prompts
@@ -35,6 +40,9 @@ def _check_parameters(view: View, *own: str) -> None:
 def report(view: View) -> str:
     _check_parameters(view)
     scope = view.scope
+    if view.imported:
+        history = describe_history(Study(view.trial, view.settings, scope))
+        return _draw("history", view, "", found=history)
     found = build_report(
         view.trial,
         view.settings,
@@ -43,9 +51,17 @@ def report(view: View) -> str:
         baseline=view.query.get("baseline"),
         include_open=scope.include_open,
         category=scope.category,
+        by=cast(Facet | None, view.query.get("by")),  # the report checks it
         now=scope.now,
     )
+    if view.has_history and not view.trial.sessions:
+        found.history = read_history(view.config, view.experiment, scope)
     return _draw("report", view, "", report=found, excerpts=None)
+
+
+def experiments(view: View) -> str:
+    _check_parameters(view)
+    return _draw("experiments", view, None, found=read_records(view.present))
 
 
 def sessions(view: View) -> str:

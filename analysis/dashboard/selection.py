@@ -8,6 +8,8 @@ from analysis.dashboard.view import check_name
 from analysis.metrics.table import category_of
 from analysis.render import wording
 from analysis.render.grid import Cell, Grid, cells
+from analysis.report.groups import shown_groups
+from analysis.report.history import FACETS, row_of
 from analysis.report.study import Study
 from analysis.trial import HumanSignals, SessionOutcome
 from proxy.errors import NetliftError
@@ -20,6 +22,8 @@ _TRAITS: dict[str, Callable[[SessionOutcome, HumanSignals], object]] = {
     "no_commands": lambda s, _: s.turns and not s.commands,
     "ended_on_failure": lambda s, _: s.ended_on_failure,
     "moved": lambda s, _: s.moved,
+    "pushback": lambda _, human: human.pushbacks,
+    "failed_checks": lambda s, _: s.failed_checks,
     "recovered": lambda s, _: s.recovered_runs,
     "left_silently": lambda _, human: human.left_silently,
     "corrected": lambda _, human: human.corrections,
@@ -28,7 +32,10 @@ _TRAITS: dict[str, Callable[[SessionOutcome, HumanSignals], object]] = {
 # Whether a session fits the value of each parameter. None of them is the user, by design.
 _TESTS: dict[str, Callable[[SessionOutcome, str], object]] = {
     "arm": lambda s, name: s.arm == name,
-    "client": lambda s, name: (s.client or "unknown") == name,
+    "model": lambda s, name: row_of(s, "model") == name,
+    "client": lambda s, name: row_of(s, "client") == name,
+    "activity": lambda s, name: row_of(s, "activity") == name,
+    "team": lambda s, name: s.team == name,
     "epoch": lambda s, number: str(s.epoch) == number,
     "week": lambda s, day: _monday(s) == day,
     "factor": lambda s, name: name in s.levels,
@@ -80,7 +87,15 @@ def select(
     prompts = first_prompts([session.session_id for session in shown])
     origin = {key: query[key] for key in (*PARAMETERS, "page") if key in query}
     rows = [_row(s, values.get(s.session_id), prompts[s.session_id], origin) for s in shown]
-    header = cells("Session", "Arm", heading, "First prompt", "What happened", "Turns", "Cost")
+    header = cells(
+        "Session",
+        "Arm" if study.trial.epochs else "Model",
+        heading,
+        "First prompt",
+        "What happened",
+        "Turns",
+        "Cost",
+    )
     conditions = [
         f"{key}: {metrics[value].label if key == 'metric' else value}"
         for key in ("category", *PARAMETERS)
@@ -113,7 +128,8 @@ def _known_values(study: Study, query: Mapping[str, str]) -> dict[str, Collectio
         "metric": [metric.key for metric in study.metrics],
         "trait": _TRAITS,
         "arm": study.names,
-        "client": sorted({session.client or "unknown" for session in sessions}),
+        **{by: sorted({row_of(s, by) for s in sessions}) for by in FACETS if by in query},
+        "team": shown_groups(study, "team") if "team" in query else (),
         "category": sorted({category_of(session) for session in sessions}),
         "feedback": sorted({name for session in sessions for name in session.feedback}),
         "factor": dict(factors),
@@ -135,7 +151,9 @@ def _values(study: Study, query: Mapping[str, str]) -> tuple[str, dict[str, tupl
         posted = {s.session_id: s.feedback[name] for s in sessions if name in s.feedback}
         return name, {key: (value, f"{value:g}") for key, value in posted.items()}
     metric = next(m for m in study.metrics if m.key == query.get("metric", "composite"))
-    outcome = study.outcomes[metric.key]
+    # A session's part in a rate is no figure to show for it.
+    own = metric.key == "composite" and study.config.score > 1
+    outcome = study.scores.own_scores() if own else study.outcomes[metric.key]
     if outcome.rates:
         outcome = study.scores.own_scores()
     return metric.label, {
@@ -158,7 +176,7 @@ def _row(
     began = wording.minute(wording.utc(session.started_at))
     return [
         Cell(session.session_id[:8], began, behind={**origin, "id": session.session_id}),
-        *cells(session.arm, value[1] if value else wording.MISSING),
+        *cells(session.model or session.arm, value[1] if value else wording.MISSING),
         Cell(_opening(prompt), category_of(session)),
         *cells(", ".join(_events(session)), wording.count(session.turns)),
         Cell(wording.dollars(session.cost_usd)),
@@ -175,6 +193,7 @@ def _events(session: SessionOutcome) -> list[str]:
     happened = {
         "confirmed": human.confirmed_explicitly,
         "praise": human.praise,
+        wording.counted(human.pushbacks, "pushback"): human.pushbacks,
         "complaint": human.complaint,
         "correction": human.correction,
         wording.counted(session.commands_failed, "failed command"): session.commands_failed,

@@ -13,7 +13,7 @@ from aiohttp import web
 from analysis.dashboard import access, pages
 from analysis.dashboard.view import View
 from analysis.render.page import POLICY
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.errors import NetliftError
 from proxy.store.log import Log, LogUnavailable
 
@@ -28,6 +28,7 @@ _HEADERS = {
 _PAGES = {
     "/": pages.report,
     "/report": pages.report,
+    "/experiments": pages.experiments,
     "/sessions": pages.sessions,
     "/transcript": pages.transcript,
     "/{other}": pages.missing,
@@ -46,7 +47,7 @@ def serve(
     access.check_exposure(host, token)
     defaults = {"experiment": experiment} if experiment else {}
     # What would make every page fail is refused now.
-    Log(View(load_config(config_path), defaults).config.storage.url).close()
+    Log(View(load_config_or_defaults(config_path), defaults).config.storage.url).close()
     listener = _listen(host, port)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
     # aiohttp's reports of malformed requests quote them, token and all.
@@ -76,7 +77,7 @@ def _build_app(config_path: Path, defaults: Mapping[str, str], token: str) -> we
     def draw(page: Page, query: Mapping[str, str]) -> tuple[int, str]:
         view = None
         try:
-            view = View(load_config(config_path), query)
+            view = View(load_config_or_defaults(config_path), query)
             return 200, page(view)
         except NetliftError as error:
             status = {LogUnavailable: 503, pages.NotFound: 404}.get(type(error), 400)

@@ -3,13 +3,18 @@
 from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from difflib import get_close_matches
-from functools import cached_property
+from functools import cached_property, partial
+from typing import get_args
 from urllib.parse import urlencode
 
 from pydantic import TypeAdapter, ValidationError
 
+from analysis.history.importing.storing import IMPORTED
+from analysis.history.outcomes import has_history, imported_settings, imported_trial
 from analysis.metrics.table import category_of
+from analysis.past import with_past_experiments
 from analysis.report.build import SIMULATED_MODEL
+from analysis.report.model import Facet
 from analysis.report.study import Scope
 from analysis.signals import load_trial
 from analysis.trial import Trial
@@ -17,7 +22,7 @@ from analysis.window import read_window
 from proxy.config import Config
 from proxy.errors import NetliftError
 
-FILTERS = ("since", "until", "category", "baseline", "open")
+FILTERS = ("since", "until", "category", "baseline", "by", "open")
 
 
 def check_name(kind: str, name: str, known: Collection[str]) -> None:
@@ -29,15 +34,24 @@ def check_name(kind: str, name: str, known: Collection[str]) -> None:
 
 
 class View:
-    def __init__(self, config: Config, query: Mapping[str, str]) -> None:
-        if not config.experiments:
-            raise NetliftError("the config has no experiment; add an [experiments.NAME] section")
-        self.config, self.query = config, query
-        self.experiment = query.get("experiment") or next(iter(config.experiments))
-        if self.experiment not in config.experiments:
-            known = ", ".join(config.experiments)
-            raise NetliftError(f"the config has no experiment {self.experiment!r}; it has {known}")
-        self.settings = config.experiments[self.experiment]
+    facets = get_args(Facet)
+
+    def __init__(self, present: Config, query: Mapping[str, str]) -> None:
+        self.present, self.config, self.query = present, with_past_experiments(present), query
+        experiments = self.config.experiments
+        self.has_history = has_history(present)
+        self.choices = list(dict.fromkeys([*experiments, *[IMPORTED] * self.has_history]))
+        if not self.choices:
+            raise NetliftError(
+                "there is nothing to show yet; read history with `netlift import`, or write an "
+                "experiment with `netlift init`"
+            )
+        self.experiment = query.get("experiment") or self.choices[0]
+        if self.experiment not in self.choices:
+            known = ", ".join(self.choices)
+            raise NetliftError(f"the log has no experiment {self.experiment!r}; it has {known}")
+        self.imported = self.experiment not in experiments
+        self.settings = experiments.get(self.experiment) or imported_settings(present)
         self.simulated = all(
             a.model.startswith(SIMULATED_MODEL) for a in self.settings.arms.values()
         )
@@ -53,7 +67,8 @@ class View:
 
     @cached_property
     def trial(self) -> Trial:
-        trial = load_trial(self.config, self.experiment)
+        load = imported_trial if self.imported else partial(load_trial, experiment=self.experiment)
+        trial = load(self.config)
         logged = (name for epoch in trial.epochs for name in epoch.arms.probabilities)
         self.arms = list(dict.fromkeys([*self.arms, *logged]))
         self.categories = sorted({category_of(session) for session in trial.sessions})
@@ -62,7 +77,9 @@ class View:
     @cached_property
     def scope(self) -> Scope:
         window = read_window(self.query.get("since"), self.query.get("until"), self.now)
-        return Scope(self.now, *window, self.query.get("category"), self.include_open)
+        return Scope(
+            self.now, *window, self.query.get("category"), self.include_open or self.imported
+        )
 
     def address(self, path: str, extra: Mapping[str, str] | None = None) -> str:
         """Keeps the filters. Relative, so that a reverse proxy may serve it under a prefix."""

@@ -17,7 +17,7 @@ from analysis.report.describe import count_activities
 from analysis.report.study import describe_metrics
 from analysis.signals import load_unenrolled
 from analysis.trial import SessionOutcome
-from proxy.config import Config, Experiment
+from proxy.config import Config
 from proxy.config.decision import DecisionRules
 from proxy.store.log import Log
 
@@ -41,13 +41,12 @@ class Profile(Struct, kw_only=True):
     notes: list[str]
 
 
-def read_profile(config: Config, experiment: Experiment | None = None) -> Profile | None:
-    """None if nothing was imported. `experiment` gives the composite's weights."""
+def read_profile(config: Config, rules: DecisionRules) -> Profile | None:
+    """None if nothing was imported."""
     with Log(config.storage.url) as log:
         sessions, notes = load_unenrolled(log, config, IMPORTED)
     if not sessions:
         return None
-    rules = experiment or DecisionRules()
     table = Table(sessions, rules)
     scores = Scores(table)
     outcomes, composite = scores.outcomes, scores.outcomes["composite"]

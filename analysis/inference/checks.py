@@ -51,6 +51,28 @@ def differs_by_arm(design: Design, outcome: Outcome, control: int) -> float:
     return min([1.0, *(net.p_value * tests for net in nets)])
 
 
+def differs_by_group(comparisons: Sequence[Comparison], control: int) -> float | None:
+    """The p-value of Cochran's Q, with each group's effects taken together. None if untestable.
+
+    Groups share no session, so they are independent. Within one, effects share the control.
+    """
+    arms = np.eye(max((comparison.design.arms for comparison in comparisons), default=0))
+    predictors, effects = [], []
+    for comparison in (c for c in comparisons if c.anchor == control):
+        usable = {a: e for a, e in comparison.effects.items() if a != control and e.fixed()}
+        if usable:
+            influence = np.array([effect.influence for effect in usable.values()])
+            whiten = np.linalg.inv(np.linalg.cholesky(influence @ influence.T))
+            predictors.append(whiten @ arms[list(usable)])
+            effects.append(whiten @ [effect.value for effect in usable.values()])
+    if not effects:
+        return None
+    x, y = np.concatenate(predictors), np.concatenate(effects)
+    common, _, rank, _ = np.linalg.lstsq(x, y, rcond=None)
+    freedom = len(y) - rank
+    return float(special.chdtrc(freedom, np.sum((y - x @ common) ** 2))) if freedom else None
+
+
 def imbalance(design: Design, groups: Sequence[Ints], numbers: Sequence[Floats]) -> list[float]:
     """For each covariate, the p-value of its link with the arm drawn; corrected for them all."""
     surprise = (design.drawn == np.arange(design.arms)[:, None]) - design.probabilities

@@ -9,7 +9,8 @@ from typing import Literal, NamedTuple
 from proxy.store.epochs import Epoch
 
 Guardrail = Literal["failing", "worse", "spending_cap"]
-Kind = Guardrail | Literal["paused", "recovered", "ahead", "drift", "served_model", "unpriced"]
+Warnings = Literal["paused", "recovered", "drift", "served_model", "unpriced"]
+Kind = Guardrail | Warnings | Literal["ahead", "verdict", "changed", "digest"]
 
 
 class Alert(NamedTuple):

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from analysis.inference import ALPHA, Effect, Looks
+from analysis.inference import ALPHA, Looks
 from analysis.monitor.findings import Alert, Breach, Findings, MonitorHistory
 from analysis.report import build_report
 from analysis.report.study import Study
@@ -33,17 +33,7 @@ def check_quality(study: Study, history: MonitorHistory) -> Findings:
             findings.breaches.append(
                 Breach(Alert("worse", arm, resumed_at, text), _failed_check(study))
             )
-        elif _may_have_won(study, effect, alpha) and not history.times("ahead", arm):
-            findings.alerts += _win(study, arm)
     return findings
-
-
-def _may_have_won(study: Study, effect: Effect, alpha: float) -> bool:
-    """Saves building a report. Past a horizon, `effect` is no longer the verdict's."""
-    interval = effect.sequential(alpha, study.looks)
-    if study.config.max_sessions and study.ended:
-        return True
-    return interval is not None and interval[0] * 100 > study.config.margin
 
 
 def _since(study: Study, moment: float) -> Study:
@@ -55,9 +45,3 @@ def _failed_check(study: Study) -> str | None:
     report = build_report(study.trial, study.config, now=study.scope.now)
     failed = [check.label for check in report.health if check.status == "failed"]
     return f"the figure is in doubt, as a health check failed ({failed[0]})" if failed else None
-
-
-def _win(study: Study, arm: str) -> list[Alert]:
-    """Only the report's verdict announces a win, since it knows when to withhold one."""
-    verdict = build_report(study.trial, study.config, now=study.scope.now).verdict
-    return [Alert("ahead", arm, 0, verdict.sentence.rstrip("."))] if verdict.winner == arm else []

@@ -12,6 +12,7 @@ from analysis.monitor.drift import check_drift
 from analysis.monitor.failures import check_failures
 from analysis.monitor.findings import Findings, MonitorHistory
 from analysis.monitor.guardrails import decide, pause_alerts
+from analysis.monitor.news import News, changes_by_hand
 from analysis.monitor.quality import check_quality
 from analysis.monitor.spending import Ledger, check_spending
 from analysis.report.fixed_plan import as_planned
@@ -27,7 +28,8 @@ logger = logging.getLogger(__name__)
 
 @one_thread()
 def check_outcomes(study: Study, history: MonitorHistory) -> Findings:
-    return check_quality(study, history) + check_drift(study, history) + adapt(study, history)
+    found = check_quality(study, history) + check_drift(study, history) + adapt(study, history)
+    return found + Findings(alerts=News(study, history).alerts())
 
 
 class Rounds:
@@ -44,6 +46,7 @@ class Rounds:
         experiment, now = config.experiments[name], time.time()
         requests = traffic.recent_requests(self.log, name, now)
         findings = check_failures(requests, history, experiment.max_error_rate)
+        findings.alerts += changes_by_hand(history, now)
         for arm in history.live:
             if arm in experiment.arms and (cap := experiment.arms[arm].spending_cap):
                 findings += check_spending(arm, self.ledger.spent(config, name, arm, now), cap)

@@ -5,25 +5,28 @@ from analysis.render.grid import Grid
 from analysis.report.model import Report
 
 
-def listed(report: Report) -> list[Grid]:
+def listed(report: Report, *, full: bool = True) -> list[Grid]:
     """In order. With too little data, only the plain figures."""
     if not report.sessions:
         return []
     enough = report.verdict.status != "too_little_data"
     dominated = any(notice.code == "dominant_user" for notice in report.warnings)
+    by = report.groups and report.groups.by
     wanted = {
         tables.leaderboard: True,
-        tables.ruled_out: enough,
-        details.sample: enough,
-        tables.costs: True,
-        tables.code: True,
-        tables.contributions: enough,
-        tables.adjustment: enough,
-        tables.metrics: True,
-        tables.denominators: enough,
-        tables.feedback: True,
+        tables.groups: True,
+        tables.ruled_out: full and enough,
+        details.sample: full and enough,
+        tables.costs: full,
+        tables.code: full,
+        tables.contributions: full and enough,
+        tables.adjustment: full and enough,
+        tables.metrics: full,
+        tables.denominators: full and enough,
+        tables.feedback: full,
         tables.factors: True,
-        tables.categories: len(report.task_profile) > 1,
-        tables.other_views: bool(report.task_mix) or (enough and dominated),
+        tables.categories: full and len(report.task_profile) > 1 and by != "category",
+        tables.other_views: bool(report.task_mix) or (full and enough and dominated),
     }
-    return [grid for table, shown in wanted.items() if shown and (grid := table(report)).rows]
+    grids = (table(report) for table, shown in wanted.items() if shown)
+    return [grid for grid in grids if grid.rows]

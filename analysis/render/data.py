@@ -17,11 +17,12 @@ _COLUMNS = (
     *("experiment", "arm", "category", "metric", *_FIGURES),
     *("baseline", "factor", "level", "verdict", "warnings"),
 )
+_GROUP_COLUMNS = ("by", "group", "groups_p_value")
 # JSON allows these raw, but a terminal obeys them.
 _OBEYED = (*range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A))
 
 
-def as_json(report: Report) -> str:
+def as_json(report: object) -> str:
     text = msgspec.json.format(msgspec.json.encode(report), indent=2).decode()
     return text.translate({code: f"\\u{code:04x}" for code in _OBEYED}) + "\n"
 
@@ -35,7 +36,8 @@ def as_csv(report: Report) -> str:
         "category": report.category,
         "warnings": " ".join(dict.fromkeys(codes)),
     }
-    return csv_table(_COLUMNS, (map((shared | row).get, _COLUMNS) for row in _rows(report)))
+    columns = _COLUMNS + _GROUP_COLUMNS * (report.groups is not None)
+    return csv_table(columns, (map((shared | row).get, columns) for row in _rows(report)))
 
 
 def _rows(report: Report) -> Iterator[dict[str, Any]]:
@@ -54,6 +56,11 @@ def _rows(report: Report) -> Iterator[dict[str, Any]]:
     for arm in report.arms if report.category is None else []:
         for category, estimates in arm.categories.items():
             yield from rows(estimates, arm=arm.name, category=category)
+    for found in [report.groups] if report.groups else []:
+        for group in found.groups:
+            for name, estimate in group.arms.items():
+                own = rows({"composite": estimate}, arm=name, by=found.by, group=group.name)
+                yield from (row | {"groups_p_value": found.p_value} for row in own)
     for factor in report.factors:
         for level in factor.levels:
             labels = {"factor": factor.name, "level": level.name, "baseline": factor.control}

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
-from analysis.render import summary
+from analysis.render import history, summary
 from analysis.render.contents import listed
 from analysis.render.grid import Grid
-from analysis.report.model import Report
+from analysis.report.model import History, Report
 from analysis.text import markdown_safe as safe
 
 
@@ -18,10 +18,18 @@ def as_markdown(report: Report) -> str:
     said = summary.sentences(report) if report.sessions else [summary.next_step(report)]
     blocks += [safe(" ".join(said)), f"{safe(summary.scope(report))}."]
     blocks += [f"> **Warning.** {safe(notice.message)}" for notice in summary.cautions(report)]
-    for grid in listed(report):
-        blocks += [f"## {grid.title}", _table(grid), *map(safe, grid.notes)]
-    blocks += ["## Method", safe(report.method.summary)]
-    return "\n\n".join(blocks) + "\n"
+    blocks += [*map(_section, listed(report)), "## Method", safe(report.method.summary)]
+    rest = f"\n{history_as_markdown(report.history)}" if report.history else ""
+    return "\n\n".join(blocks) + "\n" + rest
+
+
+def history_as_markdown(found: History) -> str:
+    blocks = [f"# {history.title(found)}", *map(safe, history.lines(found))]
+    return "\n\n".join([*blocks, *map(_section, history.grids(found))]) + "\n"
+
+
+def _section(grid: Grid) -> str:
+    return "\n\n".join([f"## {grid.title}", _table(grid), *map(safe, grid.notes)])
 
 
 def _table(grid: Grid) -> str:

@@ -9,8 +9,18 @@ from typing import TYPE_CHECKING, Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from analysis.render import advice, charts, details, maps, summary, tables, wording
-from analysis.report.model import Report
+from analysis.render import (
+    advice,
+    charts,
+    details,
+    history,
+    maps,
+    records,
+    summary,
+    tables,
+    wording,
+)
+from analysis.report.model import History, Report
 from analysis.text import printable
 
 if TYPE_CHECKING:
@@ -46,7 +56,9 @@ templates.globals |= {
     "advice": advice.advice,
     "charts": charts,
     "details": details,
+    "history": history,
     "maps": maps,
+    "records": records,
     "summary": summary,
     "tables": tables,
     "wording": wording,
@@ -55,3 +67,7 @@ templates.globals |= {
 
 def as_html(report: Report, excerpts: "Sequence[Excerpt] | None" = None) -> str:
     return templates.get_template("report.html").render(report=report, link=None, excerpts=excerpts)
+
+
+def history_as_html(found: History) -> str:
+    return templates.get_template("history.html").render(found=found, link=None)

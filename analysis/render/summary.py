@@ -33,7 +33,10 @@ def cautions(report: Report) -> list[Notice]:
     covered = {"too_little_data", "open_sessions"} if not report.sessions else set()
     if report.verdict.status == "too_little_data":
         covered.add("too_little_data")
-    return [n for n in report.warnings if n.message not in said and n.code not in covered]
+    found = [n for n in report.warnings if n.message not in said and n.code not in covered]
+    if report.groups and not report.groups.groups:  # so it has no table to stand under
+        found.append(Notice(code="no_groups", message=report.groups.sentence))
+    return found
 
 
 def next_step(report: Report, to_count_open: str = "add --include-open") -> str:

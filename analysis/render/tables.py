@@ -238,6 +238,17 @@ def categories(report: Report) -> Grid:
     return _listing("Composite by category", ("Category", "Arm"), groups)
 
 
+def groups(report: Report) -> Grid:
+    if (found := report.groups) is None:
+        return Grid("", [], [])
+    names = [arm.name for arm in summary.ranked(report)]
+    listed: list[_Group] = [
+        (group.name, None, {found.by: group.name}, {name: group.arms[name] for name in names})
+        for group in found.groups
+    ]
+    return _listing(f"Composite by {found.by}", (found.by.title(), "Arm"), listed, found.sentence)
+
+
 def other_views(report: Report) -> Grid:
     arms = summary.ranked(report)
     mix = ", ".join(f"{name} {share:.0f}%" for name, share in report.task_mix.items())

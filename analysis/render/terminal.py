@@ -2,16 +2,17 @@
 
 import io
 import shutil
+from collections.abc import Iterable
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from analysis.render import summary
+from analysis.render import history, summary
 from analysis.render.contents import listed
 from analysis.render.grid import Grid
-from analysis.report.model import Report
+from analysis.report.model import History, Report
 from analysis.text import printable
 
 NARROWEST, WIDEST = 80, 100
@@ -19,32 +20,42 @@ SCREEN_LINES = 40
 MOST_UNWRAPPED = 4  # columns of figures; beyond that, headings take a line for each word
 
 
-def as_table(report: Report) -> str:
+def as_table(report: Report, *, full: bool = True) -> str:
+    """Unless it is `full`, it holds the verdict, the leaderboard and what was asked for."""
+    blocks: list[str | Grid] = [f"Experiment {report.experiment}: {summary.scope(report)}"]
+    if summary.simulated(report):
+        blocks.append(summary.SIMULATED)
+    for check in summary.failed_checks(report):
+        blocks += ["", f"FAILED: {check.label}. {check.message}"]
+    if report.sessions:
+        blocks += ["", *summary.sentences(report)]
+    else:
+        blocks += ["", f"{summary.NO_SESSIONS}.", summary.next_step(report)]
+    for notice in summary.cautions(report):
+        blocks += ["", f"Warning: {notice.message}"]
+    page = _page([*blocks, *listed(report, full=full)])
+    if report.history:
+        return f"{page}\n{history_as_table(report.history)}"
+    if page.count("\n") > SCREEN_LINES:  # the top has scrolled away
+        page += _page(["", *summary.sentences(report)])
+    if report.sessions and not full:
+        page += _page(["", "Add --full for cost, kept code and each signal."])
+    return page
+
+
+def history_as_table(found: History) -> str:
+    return _page([history.title(found), *history.lines(found), *history.grids(found)])
+
+
+def _page(blocks: Iterable[str | Grid]) -> str:
     width = max(NARROWEST, min(WIDEST, shutil.get_terminal_size().columns))
     page = io.StringIO()
     console = Console(file=page, width=width, color_system=None, force_jupyter=False)
-
-    def say(*lines: str) -> None:
+    for block in blocks:
+        lines: list[str | Grid]
+        lines = [block] if isinstance(block, str) else ["", block.title, block, *block.notes]
         for line in lines:
-            console.print(_text(line))
-
-    say(f"Experiment {report.experiment}: {summary.scope(report)}")
-    if summary.simulated(report):
-        say(summary.SIMULATED)
-    for check in summary.failed_checks(report):
-        say("", f"FAILED: {check.label}. {check.message}")
-    if report.sessions:
-        say("", *summary.sentences(report))
-    else:
-        say("", f"{summary.NO_SESSIONS}.", summary.next_step(report))
-    for notice in summary.cautions(report):
-        say("", f"Warning: {notice.message}")
-    for grid in listed(report):
-        say("", grid.title)
-        console.print(_table(grid))
-        say(*grid.notes)
-    if page.getvalue().count("\n") > SCREEN_LINES:  # the top has scrolled away
-        say("", *summary.sentences(report))
+            console.print(_table(line) if isinstance(line, Grid) else _text(line))
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines())
 
 

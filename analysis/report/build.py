@@ -20,11 +20,13 @@ from analysis.report.estimates import (
     tidy,
 )
 from analysis.report.fixed_plan import as_planned, changes
+from analysis.report.groups import within_groups
 from analysis.report.health import health
 from analysis.report.model import (
     ArmReport,
     Check,
     Decision,
+    Facet,
     FixedPlan,
     Method,
     Notice,
@@ -53,6 +55,7 @@ def build_report(
     include_open: bool = False,
     category: str | None = None,
     task_mix: Mapping[str, float] | None = None,
+    by: Facet | None = None,
     now: datetime | None = None,
 ) -> Report:
     """Analyse the sessions that began in the window. `task_mix` replaces the config's."""
@@ -95,6 +98,7 @@ def build_report(
         factors=breakdowns.factors(study, estimator.looks),
         task_profile=describe.task_profile(study),
         task_mix={name: tidy(100 * share) for name, share in mix.items()},
+        groups=within_groups(study, estimator, by) if by else None,
         population=population,
         health=checks,
         epochs=describe.epochs(study),

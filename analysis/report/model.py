@@ -21,6 +21,8 @@ Status = Literal[
 # Open-ended; for the one look on the config's end date; or for any looks up to `max_sessions`.
 IntervalKind = Literal["sequential", "fixed", "horizon"]
 
+Facet = Literal["client", "team", "category", "activity"]
+
 
 class Difference(Struct, kw_only=True):
     """One thing less another."""
@@ -276,6 +278,53 @@ class CategoryProfile(Struct, kw_only=True):
     activities: dict[str, int] = {}  # of its coding work: "bug fix" and so on -> sessions
 
 
+class Notice(Struct, kw_only=True):
+    code: str
+    message: str
+
+
+class Group(Struct, kw_only=True):
+    name: str
+    sessions: int
+    arms: dict[str, Estimate]  # the composite, against the report's baseline within this group
+
+
+class Groups(Struct, kw_only=True):
+    by: Facet
+    groups: list[Group]  # largest first
+    hidden_sessions: int = 0  # in teams too small to hide one person, or in no group
+    p_value: float | None = None  # that the arms' effects are the same in all, for a single look
+    sentence: str
+
+
+class HistoryRow(Struct, kw_only=True):
+    """Per cents are of what stands beside them."""
+
+    name: str
+    sessions: int
+    score: float | None = None
+    reactions: int = 0
+    pushback: float | None = None
+    checks: int = 0
+    failed_checks: float | None = None
+    kept_sessions: int = 0  # that a repository covers, and whose wait is over
+    kept: float | None = None
+    priced_sessions: int = 0
+    per_session_usd: float | None = None
+
+
+class History(Struct, kw_only=True):
+    """Imported sessions. Nobody drew their models at random, so these compare nothing."""
+
+    observational: bool = True
+    sessions: int
+    first: datetime | None = None
+    last: datetime | None = None
+    total: HistoryRow
+    by: dict[str, list[HistoryRow]]  # "model", "client" and "activity"; largest first
+    warnings: list[Notice] = []
+
+
 class Population(Struct, kw_only=True):
     users: int = 0  # named ones
     heaviest_user_share: float | None = None
@@ -296,11 +345,6 @@ class Check(Struct, kw_only=True):
     status: Literal["ok", "warning", "failed"]  # "failed" withholds the verdict
     message: str
     p_value: float | None = None
-
-
-class Notice(Struct, kw_only=True):
-    code: str
-    message: str
 
 
 class EpochSummary(Struct, kw_only=True):
@@ -347,6 +391,8 @@ class Report(Struct, kw_only=True):
     factors: list[FactorReport] = []
     task_profile: list[CategoryProfile] = []  # largest first
     task_mix: dict[str, float] = {}  # category -> per cent that `reweighted` uses
+    groups: Groups | None = None  # if asked for
+    history: History | None = None  # from the command, until the experiment has a session
     population: Population
     health: list[Check]
     epochs: list[EpochSummary] = []  # those with sessions in the window

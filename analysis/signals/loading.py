@@ -6,6 +6,7 @@ import msgspec
 from sqlalchemy import func, select
 
 from analysis.language.reading import Reading, Utterance
+from analysis.past import with_past_experiments
 from analysis.signals import messages
 from analysis.signals.cache import Cache
 from analysis.signals.outcomes import OutcomeLoader
@@ -67,6 +68,7 @@ def extract_before_pruning(log: Log, config: Config) -> dict[str, str]:
     Returns notes on any reader that was out of reach: pruning then loses those signals for good.
     """
     save_current(log, config.tools.exit_code_patterns)
+    config = with_past_experiments(config)
     cache, readers = Cache(log), Readers(config)
     with log.transaction() as connection:
         experiments = list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))

@@ -22,7 +22,7 @@ from proxy.recording.rederive import read_current
 from proxy.store.schema import TABLES
 
 # Raise this when a change to this package alters any outcome.
-VERSION = 6
+VERSION = 7
 
 _SESSIONS_AT_ONCE = 100
 _ROWS_AT_ONCE = 2_000

@@ -160,6 +160,11 @@ class SessionSignals:
             outcome.category, outcome.difficulty = self.profile.category, self.profile.difficulty
             outcome.activity = self.profile.activity
         count_requests(outcome, self.counted)
+        if assignment.exclusion == "observational":
+            models = Counter(
+                t.turn.served_model or t.turn.requested_model for t in self.counted.main
+            )
+            outcome.model = max(models, key=models.__getitem__, default=None)
         uses = within_caps(self.uses)
         count_tool_uses(outcome, uses)
         count_scored_calls(

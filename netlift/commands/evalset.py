@@ -8,7 +8,7 @@ from analysis.screening.evalset.sampling import EvalSet, sample
 from analysis.text import printable
 from netlift.options import config_option, output_option
 from netlift.output import open_output
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.errors import NetliftError
 from proxy.masking import config_masker
 from proxy.store.log import Log
@@ -29,7 +29,7 @@ _LEAST_OF_SHARE = 0.8
 @output_option
 def command(config_path: Path, size: int, seed: int, output: Path | None) -> None:
     """Sample frequent tasks and typical failures from the log, as JSONL for `netlift replay`."""
-    config = load_config(config_path)
+    config = load_config_or_defaults(config_path)
     with Log(config.storage.url) as log, open_output(output, private=True) as file:
         drawn = sample(log, config, config_masker(config), size=size, seed=seed)
         if not drawn.cases:

@@ -5,7 +5,7 @@ import click
 from analysis.history.export import export_records, write_jsonl
 from netlift.options import config_option, output_option
 from netlift.output import choose_format, open_output
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.store.log import Log
 
 _FORMATS = ("jsonl", "parquet")
@@ -23,7 +23,7 @@ _FORMATS = ("jsonl", "parquet")
 def command(config_path: Path, format_name: str | None, output: Path | None) -> None:
     """Write the whole log: a record for each session and experiment."""
     parquet = choose_format(format_name, output, _FORMATS) == "parquet"
-    config = load_config(config_path)
+    config = load_config_or_defaults(config_path)
     with Log(config.storage.url) as log, open_output(output, private=True) as file:
         records = export_records(log, config.tools.exit_code_patterns)
         if parquet:

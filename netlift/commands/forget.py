@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from netlift.options import config_option
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.errors import NetliftError
 from proxy.store.forgetting import forget_revoked_keys, forget_sessions, sessions_of, vacuum
 from proxy.store.keys import read_keys
@@ -24,7 +24,7 @@ def command(config_path: Path, user: str | None, session: str | None) -> None:
         raise click.UsageError("the name is empty")
     # As the proxy stores a header that is not UTF-8.
     name = name.encode(errors="backslashreplace").decode()
-    with Log(load_config(config_path).storage.url) as log:
+    with Log(load_config_or_defaults(config_path).storage.url) as log:
         ids = sessions_of(log, name) if user else [_exact_session(log, name)]
         nameless_keys = forget_revoked_keys(log, name) if user else 0
         if not (ids or nameless_keys):

@@ -7,7 +7,7 @@ import click
 from analysis.git.linking import CloneSummary, read_clone
 from analysis.text import printable
 from netlift.options import config_option
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.errors import NetliftError
 from proxy.store.log import Log
 
@@ -24,7 +24,7 @@ def command(repositories: tuple[Path, ...], config_path: Path, branch: str | Non
     Each REPO is the path of a clone; by default, those of git.repositories. It is only read, so
     fetch it first.
     """
-    config = load_config(config_path)
+    config = load_config_or_defaults(config_path)
     if not (paths := repositories or config.git.repositories):
         raise click.UsageError("give the path of a clone, or set git.repositories")
     problems = []

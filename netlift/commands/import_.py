@@ -7,11 +7,12 @@ from analysis.history.importing.batch import Batch, Tally
 from analysis.history.importing.importer import Importer
 from analysis.history.profile import Profile, read_profile
 from analysis.inference import MIN_SESSIONS
+from analysis.metrics.definitions import history_rules
 from analysis.render.wording import counted
 from analysis.report.study import describe_metrics
 from analysis.text import printable
 from netlift.options import config_option, table_or_json_option
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 from proxy.masking import config_masker
@@ -28,8 +29,9 @@ def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format
 
     PATHS are files or folders from Claude Code, Codex, opencode, Cline, mini-swe-agent, SWE-agent
     or `netlift export`, or JSONL of OpenAI messages. What the log already holds is left alone.
+    With no config, the log is netlift.db in this folder.
     """
-    config = load_config(config_path)
+    config = load_config_or_defaults(config_path, new_log=True)
     masker = config_masker(config, guess=config.storage.mask_secrets)
     with Log(config.storage.url, create=True) as log:
         importer = Importer(Batch(log, config, masker), user and printable(user), _say)
@@ -38,8 +40,7 @@ def command(config_path: Path, paths: tuple[Path, ...], user: str | None, format
     if not tally.files:
         raise NetliftError("nothing was imported: no file holds a transcript in a known format")
     _say(_summary(tally))
-    experiments = list(config.experiments.values())
-    profile = read_profile(config, experiments[0] if len(experiments) == 1 else None)
+    profile = read_profile(config, history_rules(config))
     for note in profile.notes if profile else ():
         _say(note)
     if format_name == "json":
@@ -96,4 +97,5 @@ def _describe(profile: Profile) -> str:
         lines.append(f"\nTo size an experiment: netlift plan --sd {min(profile.sd, 50):g}{pace}")
     else:
         lines.append(f"\nTo size an experiment, it takes over {MIN_SESSIONS} sessions that differ.")
+    lines.append("To see it by model, client and activity: netlift report --imported")
     return "\n".join(lines)

@@ -22,7 +22,7 @@ from netlift.options import (
     until_option,
 )
 from netlift.output import choose_format, open_output
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 
 _FORMATS = ("csv", "parquet")
 
@@ -56,7 +56,7 @@ def command(
     now = datetime.now(UTC)
     scope = Scope(now, *read_window(since, until, now), include_open=include_open)
     if imported:
-        config = load_config(config_path)
+        config = load_config_or_defaults(config_path)
         named = experiment or config.experiments
         name = choose_experiment(config, config_path, experiment) if named else None
         columns, notes = imported_columns(config, name, scope)

@@ -6,7 +6,7 @@ import click
 
 from netlift.children import child_option
 from netlift.options import config_option
-from proxy.config import Config, load_config
+from proxy.config import Config, load_config_or_defaults
 from proxy.errors import NetliftError
 from proxy.store import forgetting
 from proxy.store.log import Log
@@ -25,7 +25,7 @@ def command(config_path: Path, watch: bool, compact: bool, force: bool) -> None:
     """Drop text older than storage.retention. Outcomes stay, so reports do not change."""
     if watch and compact:
         raise click.UsageError("--compact holds up the proxy's writes, so it is not for --watch")
-    config = load_config(config_path)
+    config = load_config_or_defaults(config_path)
     if not (config.storage.retention or compact):
         raise NetliftError('no retention is set; add retention = "30d" under [storage]')
     if watch:
@@ -43,7 +43,7 @@ def _watch(config_path: Path, config: Config, force: bool) -> None:
     last_problem = None
     while True:
         try:
-            config = load_config(config_path)
+            config = load_config_or_defaults(config_path)
             with Log(config.storage.url) as log:
                 if turns := _prune(log, config, force)[0]:
                     _tell(turns)

@@ -1,10 +1,19 @@
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import get_args
 
 import click
 
 import netlift
+from analysis.history.outcomes import has_history, read_history
+from analysis.past import with_past_experiments
 from analysis.render import render
+from analysis.render.terminal import as_table
 from analysis.report import Report
+from analysis.report.model import Facet
+from analysis.report.study import Scope
+from analysis.window import read_window
+from netlift.experiments import choose_experiment
 from netlift.options import (
     config_option,
     experiment_option,
@@ -14,7 +23,7 @@ from netlift.options import (
     until_option,
 )
 from netlift.output import choose_format, open_output
-from proxy.config import load_config
+from proxy.config import Config, load_config_or_defaults
 
 WORSE, WITHHELD = 3, 4
 FORMATS = ["table", "json", "csv", "md", "html"]
@@ -47,6 +56,13 @@ def _read_mix(_: click.Context, __: click.Parameter, text: str | None) -> dict[s
     help="Also reweight the result to these shares, as in coding=70,chat=30.",
 )
 @click.option(
+    "--by",
+    type=click.Choice(get_args(Facet)),
+    help="Also give the result within each of these groups, and test whether they differ.",
+)
+@click.option("--imported", is_flag=True, help="Describe imported history, not an experiment.")
+@click.option("--full", is_flag=True, help="In the terminal, print every table.")
+@click.option(
     "--format",
     "format_name",
     type=click.Choice(FORMATS),
@@ -72,15 +88,32 @@ def command(
     include_open: bool,
     category: str | None,
     task_mix: dict[str, float] | None,
+    by: Facet | None,
+    imported: bool,
+    full: bool,
     format_name: str | None,
     output: Path | None,
     excerpts: bool,
     fail_if_worse: bool,
 ) -> None:
-    """Show each arm's net improvement, and the verdict."""
+    """Show each arm's net improvement, and the verdict.
+
+    With no experiment, it describes imported history.
+    """
     format_name = choose_format(format_name, output, FORMATS)
     if excerpts and format_name != "html":
         raise click.UsageError("only the HTML report has excerpts; add --format html")
+    config, now = load_config_or_defaults(config_path), datetime.now(UTC)
+    scope = Scope(now, *read_window(since, until, now), category)
+    if imported or (not experiment and _only_history(config)):
+        if baseline or task_mix or excerpts or fail_if_worse or by in ("team", "category"):
+            raise click.UsageError(
+                "history is described by model, client and activity, and compares no arms; it "
+                "takes only --since, --until and --category"
+            )
+        name = experiment and choose_experiment(config, config_path, experiment)
+        _write(render(read_history(config, name, scope), format_name), output)
+        return
     report = netlift.report(
         config_path,
         experiment=experiment,
@@ -90,10 +123,16 @@ def command(
         include_open=include_open,
         category=category,
         task_mix=task_mix,
+        by=by,
     )
-    text = _with_excerpts(report, config_path) if excerpts else render(report, format_name)
-    with open_output(output) as file:
-        file.write(text.encode())
+    if not (report.sessions or report.population.open_sessions) and has_history(config):
+        report.history = read_history(config, None, scope)
+    if excerpts:
+        _write(_with_excerpts(report, config), output)
+    elif format_name == "table":
+        _write(as_table(report, full=full), output)
+    else:
+        _write(render(report, format_name), output)
     verdict = report.verdict
     if fail_if_worse and verdict.worse:
         click.echo(f"Worse than {verdict.against}: {', '.join(verdict.worse)}", err=True)
@@ -103,9 +142,20 @@ def command(
         raise SystemExit(WITHHELD)
 
 
-def _with_excerpts(report: Report, config_path: Path) -> str:
+def _only_history(config: Config) -> bool:
+    return not (config.experiments or with_past_experiments(config).experiments) and has_history(
+        config
+    )
+
+
+def _write(text: str, output: Path | None) -> None:
+    with open_output(output) as file:
+        file.write(text.encode())
+
+
+def _with_excerpts(report: Report, config: Config) -> str:
     # Only HTML pays for loading matplotlib.
     from analysis.render.excerpts import read_excerpts
     from analysis.render.page import as_html
 
-    return as_html(report, read_excerpts(load_config(config_path), report))
+    return as_html(report, read_excerpts(with_past_experiments(config), report))

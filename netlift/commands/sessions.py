@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from analysis.past import with_past_experiments
 from analysis.render import sessions as display
 from analysis.transcripts import read_transcripts
 from analysis.transcripts.listing import list_sessions
@@ -12,7 +13,7 @@ from analysis.transcripts.search import search
 from analysis.window import read_window
 from netlift.options import config_option, since_option, until_option
 from netlift.output import open_output
-from proxy.config import load_config
+from proxy.config import load_config_or_defaults
 from proxy.store.log import Log
 from proxy.store.reader import find_session
 
@@ -59,7 +60,7 @@ def command(
     if not all(name.isprintable() for name in (session, experiment, arm) if name):
         raise click.UsageError("an ID, an experiment or an arm is named in printable text")
     start, end = read_window(since, until, datetime.now(UTC))
-    config = load_config(config_path)
+    config = with_past_experiments(load_config_or_defaults(config_path))
     with Log(config.storage.url) as log:
         if session is None:
             rows = list_sessions(

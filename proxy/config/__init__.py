@@ -2,7 +2,7 @@
 
 from proxy.config.base import Api, parse_duration
 from proxy.config.experiments import Arm, Experiment, Price, Treatment
-from proxy.config.load import load_config
+from proxy.config.load import load_config, load_config_or_defaults
 from proxy.config.serving import Upstream
 from proxy.config.settings import Config
 
@@ -15,5 +15,6 @@ __all__ = [
     "Treatment",
     "Upstream",
     "load_config",
+    "load_config_or_defaults",
     "parse_duration",
 ]

@@ -13,12 +13,13 @@ from proxy.config.settings import Config
 from proxy.errors import NetliftError
 
 MAX_CONFIG_BYTES = 1 << 20
+DEFAULT_CONFIG, DEFAULT_LOG = "netlift.toml", "netlift.db"
 
 
-def load_config(path: str | Path) -> Config:
+def load_config(path: str | Path, *, missing_ok: bool = False) -> Config:
     """Read a TOML file. Variables override it, and its relative paths start from its folder."""
     path = Path(path)
-    document = _read_toml(path)
+    document = {} if missing_ok and not path.exists() else _read_toml(path)
     # BaseSettings would take these for options of its own constructor.
     if private := [key for key in document if key.startswith("_")]:
         raise NetliftError(f"{path}: {_unknown_key((private[0],))}")
@@ -38,6 +39,13 @@ def load_config(path: str | Path) -> Config:
     sections = {name: _anchor_paths(value, folder) for name, value in config}
     storage = config.storage.model_copy(update={"url": url})
     return config.model_copy(update=sections | {"storage": storage})
+
+
+def load_config_or_defaults(path: str | Path, *, new_log: bool = False) -> Config:
+    """Imported history needs no config. One that was asked for by another name must exist."""
+    path = Path(path)
+    usable = new_log or path.with_name(DEFAULT_LOG).exists()
+    return load_config(path, missing_ok=usable and path.name == DEFAULT_CONFIG)
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

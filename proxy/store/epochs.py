@@ -47,6 +47,7 @@ class Epoch(Struct, frozen=True):
     overrides: Overrides = Overrides()
     reason: str = ""
     plan: Json | None = None  # how the result is to be judged; None if begun under release 1
+    follow_up: float | None = None  # seconds; recorded along with a plan
 
     @property
     def default_arm(self) -> str:
@@ -74,10 +75,12 @@ def configured_epoch(config: Config, name: str, latest: Epoch | None) -> Epoch:
         place = f"experiments.{name}.factors.{key}.levels"
         factors[key] = _allocate(place, factor.control, factor.levels, earlier.get(key))
     plan = experiment.plan() if latest is None or latest.plan else None
-    if latest and (arms, factors, plan) == (latest.arms, latest.factors, latest.plan):
+    follow_up = experiment.follow_up.total_seconds() if plan else None
+    same_rules = latest and (plan, follow_up) == (latest.plan, latest.follow_up)
+    if latest and same_rules and (arms, factors) == (latest.arms, latest.factors):
         return latest
     number, reason = (latest.number + 1, "config changed") if latest else (1, "experiment started")
-    return Epoch(name, number, time.time(), arms, factors, overrides, reason, plan)
+    return Epoch(name, number, time.time(), arms, factors, overrides, reason, plan, follow_up)
 
 
 def overridden_epoch(latest: Epoch, overrides: Overrides, reason: str) -> Epoch:

@@ -1,14 +1,10 @@
 """The two TLS set-ups of docs/deployment.md, with the certificate verified."""
 
 import re
-import shutil
-import ssl
-import subprocess
 import threading
 from pathlib import Path
 
 import httpx
-import pytest
 
 from tests.support.nginx import nginx
 from tests.support.upstream import Raw, sse
@@ -16,16 +12,6 @@ from tests.support.wire_replies import chat_chunk
 
 MANUAL = Path(__file__).parents[2] / "docs" / "deployment.md"
 BODY = {"model": "coder", "messages": [{"role": "user", "content": "x " * 2**20}], "stream": True}
-
-
-@pytest.fixture
-def trust(tmp_path):
-    if not shutil.which("openssl"):
-        pytest.skip("openssl is not on PATH")
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=netlift"
-    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
-    subprocess.run(["openssl", *request.split(), *files.split()], cwd=tmp_path, check=True)
-    return ssl.create_default_context(cafile=tmp_path / "certificate.pem")
 
 
 def assert_streams(http, upstream, headers):

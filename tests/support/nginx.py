@@ -2,6 +2,7 @@
 
 import shutil
 import socket
+import ssl
 import subprocess
 from contextlib import contextmanager
 
@@ -37,3 +38,13 @@ def nginx(folder, http_block):
             yield port
         finally:
             process.terminate()
+
+
+@pytest.fixture
+def trust(tmp_path):
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not on PATH")
+    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=netlift"
+    files = "-addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
+    subprocess.run(["openssl", *request.split(), *files.split()], cwd=tmp_path, check=True)
+    return ssl.create_default_context(cafile=tmp_path / "certificate.pem")

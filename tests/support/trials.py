@@ -124,6 +124,7 @@ def _tools(rng, row, quality):
         else:
             row.failure_runs += 1
     row.commands_failed = row.failure_runs
+    row.scored_calls, row.good_calls = row.commands, max(0, row.commands - row.failure_runs)
     if rng.random() < 0.12 - quality / 4:
         row.unsafe_commands = 1
         row.command_findings = {rng.choices(FINDINGS, [5, 3, 2, 1])[0]: 1}
@@ -147,4 +148,8 @@ def _human(rng, quality):
         signals.corrections_landed = int(rng.random() < 0.65 + quality)
         signals.correction_rounds = 1 if signals.corrections_landed else rng.randint(2, 4)
         signals.accepted_edits_discarded = int(signals.accepted_edits > 0 and rng.random() < 0.2)
+    signals.reactions = signals.follow_ups
+    signals.pushbacks = min(signals.reactions, signals.complaint + signals.correction)
+    unaccepted = "pushback" if signals.complaint else "no_evidence"
+    signals.endings = ("accepted" if signals.confirmed_explicitly else unaccepted,)
     return signals

@@ -6,15 +6,19 @@ import socket
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import httpx
 import pytest
 
 from analysis.language.pretrained import EncoderUnavailable, locate
 from tests.support.browser import MARKUP
+from tests.support.nginx import nginx
 from tests.support.proxy import SEEDED, Chat, Proxy, eventually, two_arms
+from tests.support.transcripts import ClaudeCode, Desk
 from tests.support.upstream import Say, Upstream, bash, unique
 
+MANUAL = Path(__file__).parents[3] / "docs" / "deployment.md"
 TOKEN = "a-token-for-this-test-only"
 COMPLAINT = "This is terrible, you broke everything. Useless."
 WRITER = """
@@ -121,6 +125,70 @@ def test_from_a_figure_to_its_sessions_and_a_transcript(visit, url, proxy):
     page.get_by_role("link", name="Report").click()
     page.get_by_role("link", name="writer").click()
     page.locator(".scope strong", has_text="writer").wait_for()
+
+
+def test_a_session_is_found_by_its_id_a_phrase_or_a_command(visit, url, proxy):
+    page = visit(f"{url}sessions")
+    assert "Not listed: 1" in page.locator("main").inner_text()
+    for text in (proxy.marked[:8], "you BROKE everything", "echo '<script>"):
+        page.goto(f"{url}sessions")
+        page.get_by_label("Search").fill(text)
+        page.get_by_role("button", name="Apply").click()
+        page.get_by_text("Not listed: 1 open session.").wait_for()
+        page.get_by_role("link", name="Count those too").click()
+        page.get_by_role("heading", name="1 session").wait_for()
+        row = page.locator("tbody tr").inner_text()
+        assert proxy.marked[:8] in row and "Fix this page: <script>" in row
+
+
+def test_correcting_a_time_keeps_the_drill_down(browser, url):
+    page = browser.new_page()
+    page.goto(f"{url}sessions?arm=b&open=1&since=last+week")
+    assert (
+        get(url + page.get_by_role("link", name="Report").get_attribute("href")).status_code == 200
+    )
+    page.get_by_label("Since").fill("yesterday")
+    page.get_by_role("button", name="Apply").click()
+    page.get_by_text("arm: b").wait_for()
+    page.close()
+
+
+def test_it_works_behind_the_manuals_nginx_with_tls(visit, proxy, trust, tmp_path):
+    (block,) = re.findall(r"location /netlift/ \{.*?\}", MANUAL.read_text(), re.DOTALL)
+    with running_dashboard(proxy, NETLIFT_DASHBOARD_TOKEN=TOKEN) as url:
+        keys = "ssl_certificate certificate.pem; ssl_certificate_key key.pem;"
+        block = block.replace("http://127.0.0.1:8401/", url)
+        with nginx(tmp_path, f"server {{ listen 127.0.0.1:PORT ssl; {keys} {block} }}") as port:
+            outside = f"https://127.0.0.1:{port}/netlift/"
+            assert get(outside, verify=trust).status_code == 401
+            login = {"username": "ann", "password": TOKEN}
+            page = visit(outside, ignore_https_errors=True, http_credentials=login)
+            page.get_by_role("link", name="Experiments").click()
+            page.get_by_role("heading", name="2 experiments").wait_for()
+            page.get_by_role("heading", name="coder").get_by_role("link").click()
+            page.get_by_label("Count open sessions").check()
+            page.get_by_label("Group by").select_option("client")
+            page.get_by_role("button", name="Apply").click()
+            page.locator("#groups tbody a").first.click()
+            page.locator("tbody a").first.click()
+            page.get_by_role("link", name="Back to the list").wait_for()
+            assert page.url.startswith(f"{outside}transcript?")
+
+
+def test_history_with_no_config_leads_down_to_a_transcript(visit, tmp_path):
+    session = (
+        ClaudeCode().user("Fix the cart").call("c1", "pytest").result("c1", 1).reply("No luck")
+    )
+    desk = Desk(tmp_path)
+    desk.config.unlink()
+    desk.take(desk.write("session.jsonl", session.rows))
+    with running_dashboard(desk) as url:
+        page = visit(url)
+        assert "observational" in page.locator(".alert").inner_text()
+        page.get_by_role("link", name="100%").first.click()
+        page.get_by_text("model: big-model").wait_for()
+        page.locator("tbody a").click()
+        page.get_by_text("No luck").wait_for()
 
 
 def test_signals_are_marked_and_a_category_narrows_the_report(encoder, visit, url, proxy):

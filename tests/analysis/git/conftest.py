@@ -4,8 +4,8 @@ from tests.support.projects import Project
 
 
 @pytest.fixture
-def project(tmp_path):
-    made = Project(tmp_path)
+def project(tmp_path, request):
+    made = Project(tmp_path, **getattr(request, "param", {}))
     with made.log:
         yield made
 

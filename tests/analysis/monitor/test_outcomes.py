@@ -5,8 +5,9 @@ import pytest
 from analysis.monitor import controls
 from analysis.monitor.adaptive import adapt
 from analysis.monitor.drift import check_drift
-from analysis.monitor.findings import MonitorHistory
+from analysis.monitor.findings import Findings, MonitorHistory
 from analysis.monitor.guardrails import decide
+from analysis.monitor.news import News
 from analysis.monitor.quality import check_quality
 from analysis.report.study import Scope, Study
 from proxy.store.epochs import Overrides, overridden_epoch
@@ -60,11 +61,39 @@ def test_a_log_that_fails_a_health_check_alerts_and_pauses_nothing(worse):
     assert "a health check failed" in alert.text
 
 
-def test_a_beaten_control_is_announced_and_not_paused():
-    trial, config = simulate(2000, {"v1": 0, "v2": 10})
-    following, (alert,) = act(check_quality, trial, config)
-    assert following is trial.epochs[-1]
-    assert alert.text.startswith("v2 is better than v1")
+def news(study, history):
+    return Findings(alerts=News(study, history).alerts())
+
+
+@pytest.mark.parametrize("score", [1, 2])
+def test_a_beaten_control_is_announced_once_and_not_paused(score):
+    trial, config = simulate(2000, {"v1": 0, "v2": 10}, score=score)
+    assert not look(check_quality, trial, config).breaches
+    verdict, digest = alerts = look(news, trial, config).alerts
+    assert verdict.text.startswith("v2 is better than v1") and "Use v2" in verdict.text
+    assert digest.text.startswith("weekly digest. 28")
+    assert "2,000 count in all. Net improvement: v1 -" in digest.text
+    assert not look(news, trial, config, {alert.key("coder"): 0 for alert in alerts}).alerts
+
+
+def test_no_verdict_is_announced_early_or_when_a_check_fails():
+    assert not look(news, *simulate(300, {"v1": 0, "v2": 0}, days=3)).alerts
+    trial, config = simulate(2000, {"v1": 0, "v2": 10}, days=3)
+    kept = [s for n, s in enumerate(trial.sessions) if s.arm == "v1" or n % 2]
+    assert not look(news, replace(trial, sessions=kept), config).alerts
+
+
+def test_the_end_of_an_undecided_experiment_is_announced():
+    trial, config = simulate(400, {"v1": 0, "v2": 0}, days=3, score=2, max_sessions=300)
+    (alert,) = look(news, trial, config).alerts
+    assert "ended without parting" in alert.text and "gives up at most" in alert.text
+
+
+def test_score_2_pauses_a_worse_arm_and_steers_adaptive_shares():
+    trial, config = simulate(2000, {"v1": 0, "v2": -10}, score=2, max_sessions=50_000)
+    assert act(check_quality, trial, config)[0].arms.probabilities == {"v1": 1, "v2": 0}
+    adaptive = config.model_copy(update={"adaptive": True})
+    assert look(adapt, trial, adaptive).weights == pytest.approx({"v1": 0.9, "v2": 0.1})
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,10 @@
 import pytest
 
 from analysis.render import render
+from analysis.report import build_report
 from tests.support.browser import MARKUP
 from tests.support.reports import report_of
+from tests.support.trials import NOW, simulate
 
 PHONE = {"width": 360, "height": 740}
 SECTIONS = [
@@ -82,3 +84,20 @@ def test_names_stay_text(show):
     assert page.locator("script, img, b").count() == 0
     assert page.locator(".scope strong").text_content() == MARKUP
     assert r"$\frac{$ [bold]x[/] :smile:" in page.locator("svg text").all_text_contents()
+
+
+def test_long_names_stay_distinct_legible_and_in_view_on_a_small_phone(visit, tmp_path):
+    names = [f"claude-sonnet-4-{v}-thinking-high" for v in ("5-20250929", "6-20260217")]
+    report = build_report(*simulate(1500, dict(zip(names, (0, 8), strict=True))), now=NOW)
+    (path := tmp_path / "long.html").write_text(render(report, "html"), "utf-8")
+    page = visit(path.as_uri(), viewport={"width": 320, "height": 640})
+    for chart in page.locator("#leaderboard svg:visible, #cost svg:visible").all():
+        texts = chart.locator("text").all_text_contents()
+        assert [sum(version in text for text in texts) for version in ("4-5", "4-6")] == [1, 1]
+    sizes = page.locator("svg:visible text").evaluate_all(
+        "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a)"
+    )
+    assert min(sizes) >= 10
+    page.evaluate("document.querySelectorAll('.scroll').forEach(table => table.scrollLeft = 999)")
+    for table in ("#capabilities .map", "#leaderboard .board"):
+        assert page.locator(table).first.get_by_text(names[0]).last.bounding_box()["x"] >= 0

@@ -79,11 +79,12 @@ def test_a_failing_arm_is_paused_and_announced_once(serve, upstream, hook):
     assert (row[1], row[3]) == ("0%", "100.0%")
     assert "b: guardrail failing" in again.stdout
 
-    proxy.run("resume", "b")
-    assert "alert:" not in proxy.run("monitor", "--once").stderr
+    proxy.run("resume", "b", "--reason", "the vendor is back")
+    proxy.run("monitor", "--once")
+    assert posted(hook)[2:] == ["Experiment coder: arm b was resumed by hand: the vendor is back."]
     begin(proxy, 60)
     assert "It is paused" in proxy.run("monitor", "--once").stderr
-    assert len(posted(hook)) == 3
+    assert len(posted(hook)) == 4
 
 
 def test_a_fallback_does_not_hide_the_failing_arm(serve, upstream):

@@ -1,0 +1,90 @@
+"""What the team is told besides faults: verdicts, changes by hand, and a weekly digest."""
+
+from dataclasses import replace
+from functools import cached_property
+
+from analysis.monitor.alerts import STALE_AFTER
+from analysis.monitor.findings import Alert, MonitorHistory, paused_by
+from analysis.report import Report, build_report
+from analysis.report.model import ArmReport, Verdict
+from analysis.report.record import changes
+from analysis.report.study import Study
+from analysis.report.verdict import Evidence
+
+WEEK = 7 * 86400
+
+_FINDINGS = ("better", "worse", "no_worse")
+
+
+def changes_by_hand(history: MonitorHistory, now: float) -> list[Alert]:
+    """Only recent ones, so that a monitor started late does not retell the past."""
+    return [
+        Alert("changed", change.arm, change.epoch, f"arm {change.arm} was {change.reason}")
+        for change in changes(history.epochs)
+        if change.at.timestamp() > now - STALE_AFTER and not paused_by(change.reason)
+    ]
+
+
+class News:
+    """Only the report's own verdict is told, since it knows when to withhold one."""
+
+    def __init__(self, study: Study, history: MonitorHistory) -> None:
+        self._study, self._history = study, history
+
+    def alerts(self) -> list[Alert]:
+        return [*self._verdict(), *self._digest()]
+
+    @cached_property
+    def _report(self) -> Report:
+        study = self._study
+        return build_report(study.trial, study.config, now=study.scope.now)
+
+    def _is_new(self, alert: Alert) -> bool:
+        return alert.key(self._study.trial.experiment) not in self._history.alerted_at
+
+    def _verdict(self) -> list[Alert]:
+        """Once for each finding, and once at the end. Until one may be new, no report is built."""
+        study = self._study
+        if len(study.trial.sessions) > (study.config.max_sessions or len(study.trial.sessions)):
+            study = Study(study.trial, study.config, replace(study.scope, past_horizon=False))
+        unchecked = _occasion(Evidence(study, []).verdict())
+        if not (unchecked and self._is_new(unchecked)):
+            return []
+        report = self._report
+        alert = _occasion(report.verdict)
+        chosen = report.decision.choice or report.decision.best_guess
+        text = " ".join([report.verdict.sentence, *[report.decision.sentence] * bool(chosen)])
+        return [alert._replace(text=text.rstrip("."))] if alert else []
+
+    def _digest(self) -> list[Alert]:
+        """Each full week since the first session, unless it brought none."""
+        sessions, now = self._study.trial.sessions, self._study.scope.now.timestamp()
+        week = int((now - sessions[0].started_at) // WEEK) if sessions else 0
+        alert = Alert("digest", "", week, "")
+        if week < 1 or sessions[-1].started_at < now - WEEK or not self._is_new(alert):
+            return []
+        recent, report = sum(session.started_at >= now - WEEK for session in sessions), self._report
+        arms = "; ".join(map(_standing, report.arms))
+        text = (
+            f"weekly digest. {recent:,} sessions began in the last 7 days, and {report.sessions:,} "
+            f"count in all. Net improvement: {arms}. {report.verdict.sentence}"
+        )
+        return [alert._replace(text=text.rstrip("."))]
+
+
+def _occasion(verdict: Verdict) -> Alert | None:
+    if verdict.final:
+        return Alert("verdict", "", f"final {verdict.status}", "")
+    if verdict.status == "better":
+        return Alert("ahead", verdict.winner or "", 0, "")
+    return Alert("verdict", "", verdict.status, "") if verdict.status in _FINDINGS else None
+
+
+def _standing(arm: ArmReport) -> str:
+    found, cost = arm.metrics["composite"], arm.cost.per_session_usd
+    facts = ["too little data"]
+    if found.sequential_low is not None:
+        span = f"{found.sequential_low:+.1f} to {found.sequential_high:+.1f}"
+        facts = [f"{found.net_improvement:+.1f} ({span})"]
+    facts += [] if cost is None else [f"${cost:.3f} a session"]
+    return f"{arm.name} {', '.join(facts + [arm.state] * (arm.state != 'active'))}"

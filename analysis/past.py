@@ -1,0 +1,47 @@
+"""Experiments that have left the config, rebuilt from what the log recorded of them."""
+
+from datetime import timedelta
+
+from sqlalchemy import select
+
+from proxy.config import Config, Experiment
+from proxy.protocols.turn import Json
+from proxy.store.epochs import Allocation, Epoch
+from proxy.store.log import Log, sqlite_path
+from proxy.store.schema import TABLES
+
+UNRECORDED = (
+    "This experiment has left the config, and release 1 did not record its weights, margin or "
+    "follow-up. The defaults are used; put its block back to use others."
+)
+
+
+def with_past_experiments(config: Config) -> Config:
+    """For reading only. The config's own come first, then the others from the newest."""
+    if (path := sqlite_path(config.storage.url)) and not path.exists():
+        return config
+    epochs = TABLES["epochs"].c
+    query = select(epochs.experiment).distinct()
+    with Log(config.storage.url) as log:
+        with log.transaction() as connection:
+            names = [name for name in connection.scalars(query) if name not in config.experiments]
+        latest = [epoch for name in names if (epoch := log.latest_epoch(name))]
+    latest.sort(key=lambda epoch: -epoch.started_at)
+    past = {epoch.experiment: _as_last_run(epoch) for epoch in latest}
+    return config.model_copy(update={"experiments": config.experiments | past})
+
+
+def _as_last_run(epoch: Epoch) -> Experiment:
+    factors = {
+        name: {"control": factor.control, "levels": _choices(factor)}
+        for name, factor in epoch.factors.items()
+    }
+    keys: Json = {"control": epoch.arms.control, "arms": _choices(epoch.arms), "factors": factors}
+    if epoch.follow_up is not None:
+        keys["follow_up"] = timedelta(seconds=epoch.follow_up)
+    return Experiment.model_validate({"models": [epoch.experiment], **keys, **(epoch.plan or {})})
+
+
+def _choices(allocation: Allocation) -> Json:
+    weights = allocation.weights
+    return {name: allocation.definitions[name] | {"weight": weights[name]} for name in weights}

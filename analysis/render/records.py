@@ -1,0 +1,31 @@
+"""The list of experiments, in the words that the terminal and the dashboard share."""
+
+from analysis.render import wording
+from analysis.report.record import ExperimentRecord, State
+
+_STATES: dict[State, str] = {
+    "not_started": "not started",
+    "running": "running",
+    "ended": "ended as planned",
+    "promoted": "ended by a promotion",
+    "removed": "no longer in the config",
+}
+
+
+def facts(record: ExperimentRecord) -> list[tuple[str, str]]:
+    ends = filter(None, (record.started_at, record.last_session_at))
+    arms = (f"{arm} (control)" if arm == record.control else arm for arm in record.arms)
+    chosen = record.decision.choice or record.decision.best_guess
+    found = [
+        ("State", _STATES[record.state]),
+        ("Dates", " to ".join(dict.fromkeys(map(wording.day, ends)))),
+        ("Sessions", wording.count(record.sessions)),
+        ("Arms", ", ".join(arms)),
+        ("Verdict", record.verdict.sentence),
+        ("Decision", record.decision.sentence if chosen else ""),
+    ]
+    found += [
+        (change.action.title(), f"{change.arm}, on {wording.minute(change.at)} ({change.reason})")
+        for change in record.changes
+    ]
+    return [(name, text) for name, text in found if text]

@@ -1,0 +1,102 @@
+"""What an experiment was, what was done to it, and how it came out."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from itertools import pairwise
+from typing import Literal
+
+from msgspec import Struct
+
+from analysis.past import with_past_experiments
+from analysis.report.build import build_report
+from analysis.report.model import Decision, Verdict
+from analysis.signals import load_trial
+from analysis.trial import Trial
+from proxy.config import Config, Experiment
+from proxy.store.epochs import Epoch
+
+Action = Literal["paused", "evacuated", "resumed", "promoted"]
+State = Literal["not_started", "running", "ended", "promoted", "removed"]
+
+
+class Change(Struct, kw_only=True):
+    at: datetime
+    epoch: int
+    action: Action
+    arm: str
+    reason: str
+
+
+class ExperimentRecord(Struct, kw_only=True):
+    name: str
+    state: State
+    started_at: datetime | None
+    last_session_at: datetime | None
+    sessions: int  # that count
+    control: str
+    arms: list[str]
+    verdict: Verdict
+    decision: Decision
+    changes: list[Change]
+
+
+def read_records(present: Config) -> list[ExperimentRecord]:
+    config = with_past_experiments(present)
+    return [
+        _record(load_trial(config, name), settings, configured=name in present.experiments)
+        for name, settings in config.experiments.items()
+    ]
+
+
+def _record(trial: Trial, settings: Experiment, *, configured: bool) -> ExperimentRecord:
+    report, epochs = build_report(trial, settings), trial.epochs
+    state: State = "running"
+    if not epochs:
+        state = "not_started"
+    elif epochs[-1].overrides.promoted:
+        state = "promoted"
+    elif not configured:
+        state = "removed"
+    elif report.verdict.final:
+        state = "ended"
+    return ExperimentRecord(
+        name=trial.experiment,
+        state=state,
+        started_at=_utc(epochs[0].started_at) if epochs else None,
+        last_session_at=_utc(trial.sessions[-1].started_at) if trial.sessions else None,
+        sessions=report.sessions,
+        control=report.control,
+        arms=[arm.name for arm in report.arms],
+        verdict=report.verdict,
+        decision=report.decision,
+        changes=changes(epochs),
+    )
+
+
+def changes(epochs: Sequence[Epoch]) -> list[Change]:
+    found = []
+    for previous, epoch in pairwise(epochs):
+        before, after = previous.overrides, epoch.overrides
+        actions: dict[str, Action] = {}
+        actions |= dict.fromkeys(sorted(after.paused.keys() - before.paused.keys()), "paused")
+        actions |= dict.fromkeys(sorted({*after.evacuated} - {*before.evacuated}), "evacuated")
+        actions |= dict.fromkeys(sorted(before.paused.keys() - after.paused.keys()), "resumed")
+        if after.promoted and after.promoted != before.promoted:
+            actions[after.promoted] = "promoted"
+        found += [
+            Change(
+                at=_utc(epoch.started_at),
+                epoch=epoch.number,
+                action=action,
+                arm=arm,
+                reason=after.paused[arm]
+                if action == "paused"
+                else epoch.reason.removeprefix(f"{arm} "),
+            )
+            for arm, action in actions.items()
+        ]
+    return found
+
+
+def _utc(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,112 @@
+"""Score 2 in the report, the horizon, weighted outcomes, and the plan that is fixed beforehand."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from msgspec import structs
+from pytest import approx
+
+from analysis.inference import Looks
+from analysis.inference.intervals import fixed_width
+from analysis.plan import plan
+from analysis.report import build_report
+from analysis.trial import HumanSignals
+from tests.support.outcomes import composite, mixed, report_of, sessions, warned
+from tests.support.proxy import Chat
+from tests.support.trials import NOW, simulate
+from tests.support.upstream import unique
+
+
+def talk(reactions, pushbacks, ending):
+    return HumanSignals(reactions=reactions, pushbacks=pushbacks, endings=(ending,))
+
+
+def test_score_2_is_totals_over_totals_so_that_length_cancels():
+    def arm(name, length):
+        calls = {"scored_calls": 4 * length, "good_calls": 3 * length}
+        long = sessions(name, 20, human=talk(9 * length, 0, "accepted"), **calls)
+        return long + sessions(name, 20, human=talk(length, length, "checks_failed"), **calls)
+
+    report = report_of(arm("a", 1) + arm("b", 2), config={"score": 2})
+    assert [composite(report, name).mean for name in "ab"] == approx([36 + 20 + 15] * 2)
+    assert composite(report, "b").net_improvement == approx(0)
+    assert report.arm("b").metrics["no_pushback"].mean == approx(90)
+
+
+def test_only_an_experiment_with_no_score_key_is_told_of_the_better_one():
+    rows = mixed("a", 30, 10) + mixed("b", 30, 10)
+    assert "first_composite" in warned(report_of(rows))
+    assert "first_composite" not in warned(report_of(rows, config={"score": 1}))
+    assert "no_pushback" not in report_of(rows).arm("a").metrics
+
+
+def test_with_no_person_and_no_posted_outcome_the_report_says_what_to_post():
+    rows = sessions("a", 40, human=HumanSignals()) + sessions("b", 40, human=HumanSignals())
+    (notice,) = (n for n in report_of(rows, config={"score": 2}).warnings if "solved" in n.message)
+    assert "tests_passed" in notice.message
+
+
+def test_a_posted_outcome_has_its_wait_and_its_value_for_never_posted():
+    def arm(name, merged):
+        posted = sessions(name, merged, feedback={"pr_merged": 1}) + sessions(name, 40 - merged)
+        return posted + sessions(name, 5, day=29, feedback={"pr_merged": 1})
+
+    alone = dict.fromkeys(("no_pushback", "task_success", "tool_success"), 0)
+    weights = alone | {"feedback:pr_merged": {"weight": 1, "wait": "3d", "missing": 0.2}}
+    report = report_of(arm("a", 10) + arm("b", 30), config={"score": 2, "composite": weights})
+    assert [composite(report, name).mean for name in "ab"] == approx([40, 80])
+    assert (report.sessions, report.population.waiting_sessions) == (80, 10)
+
+
+@pytest.mark.parametrize("weights", [[1, 1], [9, 1], [1, 1, 1, 1]])
+def test_a_horizon_takes_at_most_1_2_times_the_sessions_of_one_look(weights):
+    found = plan(3, 25, weights)
+    assert 1 < found.max_sessions / found.end_date.sessions <= 1.2
+
+
+@pytest.mark.parametrize(("drift", "low", "high"), [(0, 0.03, 0.055), (1, 0.79, 0.86)])
+def test_a_horizon_is_safe_and_has_its_power_under_200_looks(drift, low, high):
+    size, shares = plan(3, 25, [1, 1]).max_sessions, np.arange(1, 201) / 200
+    steps = np.random.default_rng(0).normal(
+        drift * 3 / 50 * size**0.5 / 200, 200**-0.5, (20_000, 200)
+    )
+    widths = [Looks(2000, share).width(0.05, round(share * size)) for share in shares]
+    assert min(widths) > fixed_width()
+    assert low < np.mean((abs(steps.cumsum(1)) / shares**0.5 > widths).any(1)) < high
+
+
+def test_sessions_after_the_horizon_do_not_move_the_verdict():
+    trial, config = simulate(900, {"v1": 0, "v2": 0}, score=2, max_sessions=600)
+    report = build_report(trial, config, now=NOW)
+    on_the_day = build_report(replace(trial, sessions=trial.sessions[:600]), config, now=NOW)
+    assert report.verdict == on_the_day.verdict and report.verdict.final
+    assert (report.sessions, report.population.sessions_after_horizon) == (600, 300)
+    early = build_report(replace(trial, sessions=trial.sessions[:500]), config, now=NOW).verdict
+    assert (early.final, early.more_sessions) == (False, 100)
+
+
+def test_an_undecided_end_names_an_arm_and_the_most_that_it_costs():
+    report = report_of(mixed("a", 30, 20) + mixed("b", 32, 18), config={"max_sessions": 100})
+    decision, effect = report.decision, report.arm("b").verdict.effect
+    assert (report.verdict.status, decision.best_guess) == ("undecided", "b")
+    assert decision.most_lost == approx(-effect.sequential_low)
+
+
+def test_a_changed_plan_is_shown_with_the_original_verdict():
+    trial, config = simulate(1000, {"v1": 0, "v2": 0}, score=2)
+    trial = replace(trial, epochs=[structs.replace(trial.epochs[0], plan=config.plan())])
+    assert "plan_changed" not in warned(build_report(trial, config, now=NOW))
+    report = build_report(trial, config.model_copy(update={"margin": 20}), now=NOW)
+    assert (report.verdict.status, report.plan.verdict.status) == ("no_worse", "undecided")
+    assert report.plan.changes == ["margin from 2 to 20"] and "plan_changed" in warned(report)
+
+
+def test_the_proxy_records_the_plan_that_the_first_session_met(serve):
+    proxy = serve(experiment="score = 2\nmax_sessions = 100")
+    proxy.reload(proxy.config.read_text().replace("= 100", "= 500"))
+    Chat(proxy).say(unique("Hello"))
+    proxy.reload(proxy.config.read_text().replace("= 500", "= 60").replace("score = 2", ""))
+    proxy.sessions(turns=1)
+    said = " ".join(proxy.run("report", "--include-open").stdout.split())
+    assert "score from 2 to 1; max_sessions from 500 to 60" in said
