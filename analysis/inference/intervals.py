@@ -59,7 +59,8 @@ class Looks(NamedTuple):
             return sequential_width(sessions, self.planned, alpha)
         # An arm that joined late has its own, nearer horizon. One that left never reaches it.
         information = presence * self.progress / (1 - joined * self.progress)
-        boundary = horizon_widths(alpha)[self.progress >= 1] / math.sqrt(min(information, 1))
+        early, last = horizon_widths(alpha)
+        boundary = (last if self.progress >= 1 else early) / math.sqrt(min(information, 1))
         return min(boundary, sequential_width(sessions, self.planned, GROSS_SHARE * alpha))
 
     def earlier(self, share: float) -> "Looks":

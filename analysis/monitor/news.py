@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 
+from analysis.inference.threads import one_thread
 from analysis.monitor.alerts import STALE_AFTER
 from analysis.monitor.findings import Alert, MonitorHistory, paused_by
 from analysis.report import Report, build_report
@@ -31,6 +32,7 @@ class News:
     def __init__(self, study: Study, history: MonitorHistory) -> None:
         self._study, self._history = study, history
 
+    @one_thread()
     def alerts(self) -> list[Alert]:
         return [*self._verdict(), *self._digest()]
 

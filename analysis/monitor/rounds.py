@@ -28,8 +28,7 @@ logger = logging.getLogger(__name__)
 
 @one_thread()
 def check_outcomes(study: Study, history: MonitorHistory) -> Findings:
-    found = check_quality(study, history) + check_drift(study, history) + adapt(study, history)
-    return found + Findings(alerts=News(study, history).alerts())
+    return check_quality(study, history) + check_drift(study, history) + adapt(study, history)
 
 
 class Rounds:
@@ -65,8 +64,8 @@ class Rounds:
                 self._noted.add((name, code))
                 logger.warning("%s", printable(f"Experiment {name}: {note}"))
         history = MonitorHistory(study.trial.epochs, alerts.alerted_at(self.log, name))
-        models = Findings(alerts=traffic.new_served_models(self.log, name))
-        self._act(config, history, check_outcomes(study, history) + models)
+        told = [*traffic.new_served_models(self.log, name), *News(study, history).alerts()]
+        self._act(config, history, check_outcomes(study, history) + Findings(alerts=told))
         return study
 
     def _act(self, config: Config, history: MonitorHistory, findings: Findings) -> None:

@@ -56,10 +56,11 @@ def canvas(width: float, height: float, left: float, right: float, bottom: float
 
 
 def labels(names: Sequence[str], room: int) -> list[str]:
-    """Names that would be cut to the same label begin just before they differ instead."""
+    """Long names that begin alike are shown from just before they differ."""
     short = [label(name, room) for name in names]
-    for clash in {text for text in short if short.count(text) > 1}:
-        rows = [row for row, text in enumerate(short) if text == clash]
+    heads = [name[: room // 2] if cell_len(name) > room else None for name in names]
+    for clash in {head for head in heads if head is not None and heads.count(head) > 1}:
+        rows = [row for row, head in enumerate(heads) if head == clash]
         shared = commonprefix([names[row] for row in rows])  # noqa: RUF071  # they are no paths
         start = len(shared) - room // 4
         if start > 1:

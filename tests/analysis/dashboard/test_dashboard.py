@@ -194,7 +194,7 @@ def test_history_with_no_config_leads_down_to_a_transcript(visit, tmp_path):
 def test_signals_are_marked_and_a_category_narrows_the_report(encoder, visit, url, proxy):
     page = visit(url, java_script_enabled=False)
     page.get_by_label("Count open sessions").check()
-    page.get_by_label("Category").select_option("coding")
+    page.locator("[name=category]").select_option("coding")
     page.get_by_role("button", name="Apply").click()
     page.locator(".scope", has_text="category coding only").wait_for()
     page.goto(f"{url}transcript?id={proxy.marked}")

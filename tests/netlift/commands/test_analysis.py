@@ -82,7 +82,7 @@ def test_the_output_file_chooses_the_format(log_holds, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["report", "--since", "yesterday"], "cannot read since"),
+        (["report", "--since", "last week"], "cannot read since"),
         (["report", "--experiment", "other"], "defined: coder"),
         (["report", "--baseline", "v3"], "v1, v2"),
         (["report", "--task-mix", "coding"], "coding=70"),
