@@ -25,7 +25,9 @@ def no_encoder(monkeypatch, tmp_path):
     monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", str(tmp_path / "absent"))
 
 
-@pytest.mark.parametrize("project", [{"experiment": f"max_sessions = 66\n{KEPT_ALONE}"}], indirect=True)
+@pytest.mark.parametrize(
+    "project", [{"experiment": f"max_sessions = 66\n{KEPT_ALONE}"}], indirect=True
+)
 def test_from_edits_and_commits_to_the_verdict(project, repo):
     """Arm b writes three times as much. Each commits it all; a keeps a half, and b a quarter."""
     written, left = {}, {}

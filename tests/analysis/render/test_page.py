@@ -95,7 +95,8 @@ def test_long_names_stay_distinct_legible_and_in_view_on_a_small_phone(visit, tm
         texts = chart.locator("text").all_text_contents()
         assert [sum(version in text for text in texts) for version in ("4-5", "4-6")] == [1, 1]
     sizes = page.locator("svg:visible text").evaluate_all(
-        "all => all.map(t => parseFloat(getComputedStyle(t).fontSize) * t.getScreenCTM().a)"
+        "all => all.map(t => parseFloat(getComputedStyle(t).fontSize)"
+        " * t.ownerSVGElement.getScreenCTM().a)"
     )
     assert min(sizes) >= 10
     page.evaluate("document.querySelectorAll('.scroll').forEach(table => table.scrollLeft = 999)")
