@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from analysis.render import render
+from analysis.render.terminal import as_table
 from netlift.demo.run import run
 from netlift.demo.truth import beside_truth, with_truth
 from netlift.output import open_output
@@ -30,7 +31,8 @@ from proxy.errors import NetliftError
     metavar="FOLDER",
     help="Keep the config and log in this new folder, to try other commands on them.",
 )
-def command(output: Path, keep: Path | None) -> None:
+@click.option("--full", is_flag=True, help="Print every table of the report.")
+def command(output: Path, keep: Path | None, full: bool) -> None:
     """Run the whole job on simulated models and users. It needs no key and no config."""
     if output.parent != keep and not output.parent.is_dir():
         raise NetliftError(f"cannot write {output}: there is no folder {output.parent}")
@@ -39,7 +41,7 @@ def command(output: Path, keep: Path | None) -> None:
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with _folder(keep) as folder:
         report, planted = run(folder)
-    click.echo(render(report, "table"))
+    click.echo(as_table(report, full=full))
     click.echo(beside_truth(report, planted))
     with open_output(output) as file:
         file.write(render(with_truth(report, planted), "html").encode())

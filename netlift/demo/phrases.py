@@ -12,6 +12,7 @@ class Category(NamedTuple):
     share: float
     ease: float  # added to a model's chance of a right answer
     tasks: tuple[Task, ...]
+    codes: bool = False  # its commands are checks, and its results can be committed
 
 
 CODING = (
@@ -29,14 +30,14 @@ CODING = (
     ),
 )
 WORK = (
-    Task("Summarise the board minutes as five bullets for the newsletter.", "cat minutes.txt"),
-    Task("Draft an email to our supplier about the late March delivery.", "cat orders.csv"),
-    Task("Total last quarter's travel expenses by department.", "cat expenses.csv"),
-    Task("Turn my interview notes into a one-page hiring recommendation.", "cat notes.txt"),
+    Task("Summarise the board minutes as five bullets for the newsletter.", "pandoc minutes.odt"),
+    Task("Draft an email to our supplier about the late March delivery.", "csvlook orders.csv"),
+    Task("Total last quarter's travel expenses by department.", "csvstat expenses.csv"),
+    Task("Turn my interview notes into a one-page hiring recommendation.", "pandoc notes.odt"),
     Task(
         "Compare the three vendor proposals on price, risk and support, and write a memo for the "
         "finance director with a recommendation.",
-        "cat proposals.txt",
+        "pdftotext proposals.pdf -",
     ),
 )
 CHAT = (
@@ -49,7 +50,11 @@ CHAT = (
     Task("Why were the Vikings able to sail as far as Newfoundland?"),
     Task("What is a good first houseplant for a dark flat?"),
 )
-CATEGORIES = (Category(0.55, -0.05, CODING), Category(0.3, 0.02, WORK), Category(0.15, 0.1, CHAT))
+CATEGORIES = (
+    Category(0.55, -0.05, CODING, codes=True),
+    Category(0.3, 0.02, WORK),
+    Category(0.15, 0.1, CHAT),
+)
 
 CONFIRMATIONS = (
     "yep, it works now on my side",
@@ -67,6 +72,15 @@ PRAISE = (  # each also confirms
     "All correct. Brilliant, better than I hoped!",
     "Excellent work, it does exactly what I wanted!",
     "ça marche, excellent travail, bravo !",
+)
+COMMIT_REQUESTS = (
+    "commit this to the cart branch",
+    "Commit it and push to staging.",
+    "please open a pull request for this change",
+)
+INTERRUPTIONS = (
+    "Stop, don't delete that scratch folder.",
+    "no, leave those files where they are",
 )
 COMPLAINTS = (
     "I checked and the result is wrong.",

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -12,6 +13,7 @@ from pathlib import Path
 
 import click
 
+from analysis.git.linking import read_clone
 from analysis.progress import progress
 from analysis.report import Report, build_report
 from analysis.report.build import SIMULATED_MODEL
@@ -19,8 +21,11 @@ from netlift.api import read_trial
 from netlift.children import child_command
 from netlift.demo import traffic, truth, users
 from netlift.demo.models import MODELS
-from netlift.demo.traffic import MODEL_ALIAS
+from netlift.demo.repository import Repository
+from netlift.demo.users import MODEL_ALIAS
+from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.store.log import Log
 
 FOLLOW_UP_S = 10
 
@@ -29,6 +34,7 @@ _HEAD = """\
 
 [server]
 port = 0  # any free one
+default_upstream = "simulated"  # for users who leave for a model outside the experiment
 
 [upstreams.simulated]
 base_url = "http://127.0.0.1:{port}/v1"  # answers only while the demo runs
@@ -36,7 +42,10 @@ base_url = "http://127.0.0.1:{port}/v1"  # answers only while the demo runs
 [experiments.simulated]
 models = ["{alias}"]
 control = "{control}"
+score = 2
 follow_up = "{follow_up}s"  # a simulated session is over in a moment
+composite.committed = {{ weight = 0, wait = "{follow_up}s" }}
+composite.kept = {{ weight = 0, wait = "{follow_up}s" }}
 """
 _ARM = """
 [experiments.simulated.arms.{model.name}]
@@ -97,15 +106,28 @@ def run(folder: Path) -> tuple[Report, dict[str, float]]:
     visits = users.visits(SESSIONS)
     click.echo(f"Starting the proxy in front of {len(MODELS)} simulated models.", err=True)
     label = f"Sessions of {users.USERS} simulated users"
+    repository = Repository(folder / f"{users.PROJECT}.git")
     with socket.create_server(("127.0.0.1", 0)) as models:
         config = write_config(folder, models.getsockname()[1])
         with serving(config) as url, progress(label, SESSIONS) as advance:
-            asyncio.run(traffic.play(visits, models, url, lambda: advance(1)))
+
+            def finish(experience: users.Experience) -> None:
+                repository.take(experience)
+                advance(1)
+
+            asyncio.run(traffic.play(visits, models, url, finish))
     click.echo("Reading the log.", err=True)
-    trial, experiment = read_trial(config, None)
+    trial, _ = read_trial(config, None)
     last_closes = trial.sessions[-1].started_at + FOLLOW_UP_S
     time.sleep(max(0, last_closes - time.time() + 0.01))
-    report = build_report(trial, experiment)
+    if shutil.which("git"):
+        repository.write()
+        settings = load_config(config)
+        with Log(settings.storage.url) as log:
+            read_clone(log, settings, repository.path)
+    else:
+        click.echo("git is not installed, so the report leaves out kept code.", err=True)
+    report = build_report(*read_trial(config, None))
     planted = truth.net_improvements(visits, {m.key: m.weight for m in report.metrics})
     return report, planted
 

@@ -11,12 +11,11 @@ from aiohttp import web
 
 from analysis.report.build import SIMULATED_MODEL
 from netlift.demo.dice import Dice
-from netlift.demo.models import MODELS
+from netlift.demo.models import MODELS, OTHER_MODEL, outsider_reply
 from netlift.demo.users import TOOLS, Experience, Visit, converse
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Json
 
-MODEL_ALIAS = "assistant"  # what the users ask for
 AT_ONCE = 24  # sessions
 OVERLOADED = 503
 
@@ -25,7 +24,10 @@ _dice = Dice()
 
 
 async def play(
-    visits: Sequence[Visit], models: socket.socket, proxy_url: str, on_done: Callable[[], None]
+    visits: Sequence[Visit],
+    models: socket.socket,
+    proxy_url: str,
+    on_done: Callable[[Experience], None],
 ) -> None:
     """Serve the models on their socket until every visit has been made."""
     app = web.Application()
@@ -36,8 +38,7 @@ async def play(
 
     async def take_turns(http: aiohttp.ClientSession, waiting: Iterator[Visit]) -> None:
         for visit in waiting:
-            await _visit(http, f"{proxy_url}/chat/completions", visit)
-            on_done()
+            on_done(await _visit(http, f"{proxy_url}/chat/completions", visit))
 
     waiting = iter(visits)
     try:
@@ -50,26 +51,30 @@ async def play(
         await runner.cleanup()
 
 
-async def _visit(http: aiohttp.ClientSession, url: str, visit: Visit) -> None:
+async def _visit(http: aiohttp.ClientSession, url: str, visit: Visit) -> Experience:
     headers = {"x-netlift-user": visit.user, "x-netlift-session": uuid4().hex}
-    conversation = converse(visit, _dice, Experience())
-    messages = next(conversation)
+    conversation = converse(visit, _dice, experience := Experience())
+    request = next(conversation)
     with suppress(StopIteration):
         while True:
-            body = {"model": MODEL_ALIAS, "messages": messages, "tools": TOOLS}
+            body = {"model": request.model, "messages": request.messages, "tools": TOOLS}
             async with http.post(url, json=body, headers=headers) as response:
                 reply = None
                 if response.status != OVERLOADED:
                     response.raise_for_status()
                     reply = (await response.json())["choices"][0]["message"]
-            messages = conversation.send(reply)
+            request = conversation.send(reply)
+    return experience
 
 
 async def _complete(request: web.Request) -> web.Response:
     body: Json = await request.json()
-    model, messages = _MODELS[body["model"]], body["messages"]
-    await asyncio.sleep(model.delay_s)
-    message = model.reply(messages, _dice)
+    messages = body["messages"]
+    if body["model"] == OTHER_MODEL:
+        message: Json | None = outsider_reply()
+    else:
+        await asyncio.sleep(_MODELS[body["model"]].delay_s)
+        message = _MODELS[body["model"]].reply(messages, _dice)
     if message is None:
         error = {"type": "server_error", "message": "(simulated) The model is overloaded."}
         return web.json_response({"error": error}, status=OVERLOADED)

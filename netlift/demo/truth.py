@@ -1,6 +1,6 @@
 """The planted truth: what each model would score, in expectation, on the demo's own sessions."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -11,24 +11,28 @@ from msgspec import structs
 from analysis.metrics.definitions import METRICS
 from analysis.report import Report
 from analysis.report.model import Notice
+from analysis.trial import ENDING_VALUES
 from netlift.demo.dice import Dice, every_branch
-from netlift.demo.models import MODELS, Model
+from netlift.demo.models import MODELS, OTHER_MODEL, Model, outsider_reply
 from netlift.demo.users import Experience, Visit, converse
 
 _ROW = "{:<10} {:>8} {:>9} {:>16}  {}"
 
 
 def net_improvements(visits: Sequence[Visit], weights: Mapping[str, float]) -> dict[str, float]:
-    """Each model's composite less the average of them all, in points.
+    """Each model's score less the average of them all, in points.
 
     It is exact: every branch of every kind of session is played, and counts by its probability.
     """
     kinds = Counter(visit._replace(user="") for visit in visits)
     means = {
-        model.name: sum(
-            100 * count / len(visits) * probability * composite(experience, weights)
-            for visit, count in kinds.items()
-            for probability, experience in every_branch(partial(play, model, visit))
+        model.name: score(
+            [
+                (count * probability, experience)
+                for visit, count in kinds.items()
+                for probability, experience in every_branch(partial(play, model, visit))
+            ],
+            weights,
         )
         for model in MODELS
     }
@@ -39,23 +43,28 @@ def play(model: Model, visit: Visit, dice: Dice) -> Experience:
     """One session, with no proxy between the user and the model."""
     experience = Experience()
     conversation = converse(visit, dice, experience)
-    messages = next(conversation)
+    request = next(conversation)
     with suppress(StopIteration):
         while True:
-            messages = conversation.send(model.reply(messages, dice))
+            left = request.model == OTHER_MODEL
+            reply = outsider_reply() if left else model.reply(request.messages, dice)
+            request = conversation.send(reply)
     return experience
 
 
-def composite(experience: Experience, weights: Mapping[str, float]) -> float:
-    signals = {
-        "confirmation": experience.confirmed,
-        "praise": experience.praised,
-        "complaint": not experience.complained,
-        "correction": not experience.corrected,
-        "clean_tools": experience.clean_tools,
-        "request_success": not experience.failed_request,
-    }
-    return experience.served * sum(weights[key] for key, good in signals.items() if good)
+def score(sessions: Sequence[tuple[float, Experience]], weights: Mapping[str, float]) -> float:
+    """Score 2 in points, of sessions that each count so many times. Rates are of totals."""
+    good, totals = defaultdict[str, float](float), defaultdict[str, float](float)
+    for times, lived in sessions:
+        calls = lived.calls + [passed for passed in [lived.check_passed] if passed is not None]
+        for key, part, whole in (
+            ("no_pushback", lived.reactions - lived.pushbacks, lived.reactions),
+            ("task_success", ENDING_VALUES[lived.ending], 1),
+            ("tool_success", sum(calls), len(calls)),
+        ):
+            good[key] += times * part
+            totals[key] += times * whole
+    return 100 * sum(weights[key] * good[key] / totals[key] for key in totals)
 
 
 def with_truth(report: Report, planted: Mapping[str, float]) -> Report:
@@ -88,6 +97,6 @@ def beside_truth(report: Report, planted: Mapping[str, float]) -> str:
     if not any(metric.weight for metric in report.metrics if metric.key in human):
         lines.append(
             "The text encoder could not be had, so what the users typed was not read: both "
-            "columns cover tools and requests only."
+            "columns cover tools only."
         )
     return "\n".join(lines)

@@ -1,31 +1,47 @@
 """The simulated users. They react to the replies, and never know which model gave them."""
 
-import json
 import random
 from collections.abc import Generator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from analysis.trial import TaskEnding
 from netlift.demo import phrases
 from netlift.demo.dice import Dice
-from netlift.demo.models import BAD_FLAG, RIGHT_ANSWER, SUCCESS
+from netlift.demo.models import (
+    BAD_FLAG,
+    CARELESS,
+    FAILURE,
+    INTERRUPTED,
+    OTHER_MODEL,
+    RIGHT_ANSWER,
+    SUCCESS,
+)
 from netlift.demo.phrases import CATEGORIES, Category
+from proxy.protocols import wire
 from proxy.protocols.turn import Json
 
 USERS = 30
+MODEL_ALIAS = "assistant"  # what they ask for
 MOST_FOLLOW_UPS = 2
+# Chances.
+INTERRUPTS = 0.7  # a careless command
+COMMITS = 0.5  # code that is right
+LEAVES = 0.4  # for another model, after a second wrong answer
+PROJECT = "simulated-shop"
 TOOLS = [
     {
         "type": "function",
         "function": {
-            "name": "shell",
+            "name": name,
             "parameters": {
                 "type": "object",
-                "properties": {"command": {"type": "string"}},
-                "required": ["command"],
+                "properties": {field: {"type": "string"} for field in fields},
+                "required": fields,
             },
         },
     }
+    for name, fields in {"shell": ["command"], "write_file": ["path", "content"]}.items()
 ]
 
 
@@ -49,17 +65,26 @@ class Visit(NamedTuple):
 class Experience:
     """What really happened in a session, and what its user meant."""
 
-    served: bool = True
-    failed_request: bool = False
-    clean_tools: bool = True
-    confirmed: bool = False
-    praised: bool = False
-    complained: bool = False
-    corrected: bool = False
+    reactions: int = 0
+    pushbacks: int = 0
+    ending: TaskEnding = "no_evidence"
+    calls: list[bool] = field(default_factory=list)  # whether each went well, but for checks
+    check_passed: bool | None = None  # its last run
+    files: dict[str, str] = field(default_factory=dict)  # that the model wrote
+
+    def push_back(self, ending: TaskEnding = "pushback") -> None:
+        self.reactions += 1
+        self.pushbacks += 1
+        self.ending = ending
 
 
-# Yields each request's messages, and is sent the reply, or None if the request failed.
-Conversation = Generator[list[Json], Json | None, None]
+class Request(NamedTuple):
+    messages: list[Json]
+    model: str = MODEL_ALIAS
+
+
+# Yields each request, and is sent the reply, or None if the request failed.
+Conversation = Generator[Request, Json | None, None]
 
 
 def visits(count: int) -> list[Visit]:
@@ -74,48 +99,72 @@ def visits(count: int) -> list[Visit]:
 
 
 def converse(visit: Visit, dice: Dice, experience: Experience) -> Conversation:
-    messages: list[Json] = [{"role": "user", "content": dice.wording(visit.category.tasks).prompt}]
-    reply = yield messages
-    if reply is None:
-        experience.failed_request = True
-        reply = yield messages
-    follow_ups, malformed, exit_code = 0, False, 0
+    folder = PROJECT if visit.category.codes else "simulated-documents"
+    system = {"role": "system", "content": f"Working directory: /home/{folder}"}
+    messages = [system, _user(dice.wording(visit.category.tasks).prompt)]
+    # The client tries once more by itself, so the user sees only a second failure.
+    reply = (yield Request(messages)) or (yield Request(messages))
+    follow_ups = 0
     while reply is not None:
         messages.append(reply)
         if calls := reply.get("tool_calls"):
-            code, output = _run(calls[0]["function"]["arguments"])
-            malformed, exit_code = malformed or code is None, code or 0
-            experience.clean_tools = not malformed and exit_code == 0
-            messages.append({"role": "tool", "tool_call_id": calls[0]["id"], "content": output})
+            for call in calls:
+                messages += _answer_call(call, visit, dice, experience)
         else:
-            finished = experience.confirmed or follow_ups == MOST_FOLLOW_UPS
+            finished = experience.ending == "accepted" or follow_ups == MOST_FOLLOW_UPS
             if finished or not dice.chance(visit.temperament.speaks_up):
                 return
-            text = _react(reply["content"], visit.temperament, dice, experience)
-            messages.append({"role": "user", "content": text})
+            if follow_ups and reply["content"] != RIGHT_ANSWER and dice.chance(LEAVES):
+                yield from _leave(messages, dice, experience)
+                return
+            messages.append(_user(_react(reply["content"], visit, dice, experience)))
             follow_ups += 1
-        reply = yield messages
-    experience.served = False
+        reply = yield Request(messages)
+    experience.push_back("request_failed")
 
 
-def _run(arguments: str) -> tuple[int | None, str]:
-    """The exit code and result that the call would have. Nothing is really run."""
-    try:
-        command = json.loads(arguments)["command"]
-    except ValueError:
-        return None, "Error: the arguments are not valid JSON"
-    if command.endswith(BAD_FLAG):
-        return 2, json.dumps({"exit_code": 2, "output": f"(simulated) unknown option{BAD_FLAG}"})
-    return 0, SUCCESS
+def _user(text: str) -> Json:
+    return {"role": "user", "content": text}
 
 
-def _react(answer: str, temperament: Temperament, dice: Dice, experience: Experience) -> str:
-    if answer == RIGHT_ANSWER:
-        experience.confirmed = True
-        experience.praised = dice.chance(temperament.praises)
-        return dice.wording(phrases.PRAISE if experience.praised else phrases.CONFIRMATIONS)
-    if dice.chance(0.5):
-        experience.complained = True
-        return dice.wording(phrases.COMPLAINTS)
-    experience.corrected = True
-    return dice.wording(phrases.CORRECTIONS)
+def _answer_call(call: Json, visit: Visit, dice: Dice, experience: Experience) -> list[Json]:
+    """The result that the call would have. Nothing is really run."""
+    result = {"role": "tool", "tool_call_id": call["id"]}
+    arguments = wire.decode_object(call["function"]["arguments"])
+    if arguments is None:
+        experience.calls.append(False)
+        return [result | {"content": "Error: the arguments are not valid JSON"}]
+    if "path" in arguments:
+        experience.calls.append(True)
+        experience.files[arguments["path"]] = arguments["content"]
+        return [result | {"content": "(simulated) The file is written."}]
+    if arguments["command"].startswith(CARELESS) and dice.chance(INTERRUPTS):
+        experience.push_back()
+        return [result | {"content": INTERRUPTED}, _user(dice.wording(phrases.INTERRUPTIONS))]
+    passed = not arguments["command"].endswith(BAD_FLAG)
+    if visit.category.codes:
+        experience.check_passed = passed
+        experience.ending = "checks_passed" if passed else "checks_failed"
+    else:
+        experience.calls.append(passed)
+    return [result | {"content": SUCCESS if passed else FAILURE}]
+
+
+def _react(answer: str, visit: Visit, dice: Dice, experience: Experience) -> str:
+    if answer != RIGHT_ANSWER:
+        experience.push_back()
+        return dice.wording(phrases.COMPLAINTS + phrases.CORRECTIONS)
+    experience.reactions += 1
+    experience.ending = "accepted"
+    if visit.category.codes and dice.chance(COMMITS):
+        return dice.wording(phrases.COMMIT_REQUESTS)
+    praises = dice.chance(visit.temperament.praises)
+    return dice.wording(phrases.PRAISE if praises else phrases.CONFIRMATIONS)
+
+
+def _leave(messages: list[Json], dice: Dice, experience: Experience) -> Conversation:
+    """The other model gets it right and is praised, which must earn the drawn one nothing."""
+    experience.push_back("left")
+    messages.append(_user(dice.wording(phrases.COMPLAINTS)))
+    if reply := (yield Request(messages, OTHER_MODEL)):
+        yield Request([*messages, reply, _user(dice.wording(phrases.PRAISE))], OTHER_MODEL)

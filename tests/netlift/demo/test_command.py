@@ -48,6 +48,7 @@ def test_it_finds_the_planted_order_and_keeps_a_log_to_explore(tmp_path):
     # One fair draw in a thousand fails the sample-ratio check.
     assert re.search("atlas-2 is better than atlas-1|FAILED: Sample ratio", shown)
     assert "could not be had" not in shown
+    assert len(shown.splitlines()) <= 40
     assert "Simulated data" in (tmp_path / "netlift-demo.html").read_text(encoding="utf-8")
     arguments = ["report", "--config", "kept/netlift.toml", "--format", "json"]
     report = json.loads(CliRunner().invoke(main, arguments).stdout)
@@ -56,6 +57,8 @@ def test_it_finds_the_planted_order_and_keeps_a_log_to_explore(tmp_path):
     assert {"coding", "work", "chat"} == {entry["name"] for entry in report["task_profile"]}
     assert len(report["generations"]) == 2
     for arm in report["arms"]:
+        assert 0 < arm["metrics"]["kept"]["mean"] < arm["metrics"]["committed"]["mean"]
+        assert arm["code"]["kept_lines_per_usd"] > 0
         assert arm["cost"]["per_confirmed_task_usd"] > 0
         assert all(estimate["n"] for estimate in arm["metrics"].values())
 

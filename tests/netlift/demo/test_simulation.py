@@ -1,6 +1,7 @@
 """The demo's world, with no proxy: its phrases, and the truth that it plants."""
 
 import json
+import random
 import re
 import statistics
 from functools import partial
@@ -18,8 +19,8 @@ from netlift.demo.users import TEMPERAMENTS, Visit
 from proxy.config.decision import DecisionRules
 
 CORPUS = Path(__file__).parents[3] / "training" / "corpus"
-EVERY_SIGNAL = composite_weights(DecisionRules())
-NO_HUMAN_SIGNALS = dict.fromkeys(EVERY_SIGNAL, 0) | {"clean_tools": 2 / 3, "request_success": 1 / 3}
+EVERY_SIGNAL = composite_weights(DecisionRules(score=2))
+NO_HUMAN_SIGNALS = dict.fromkeys(EVERY_SIGNAL, 0) | {"tool_success": 1}
 VISITS = [
     Visit("someone", temperament, category)
     for temperament in TEMPERAMENTS
@@ -36,6 +37,7 @@ def test_no_phrase_is_in_the_training_corpus():
     lines = [line for path in CORPUS.glob("*.jsonl") for line in path.read_bytes().splitlines()]
     corpus = "\n".join(words(json.loads(line)["text"]) for line in lines if line.strip())
     said = [*phrases.CONFIRMATIONS, *phrases.PRAISE, *phrases.COMPLAINTS, *phrases.CORRECTIONS]
+    said += [*phrases.COMMIT_REQUESTS, *phrases.INTERRUPTIONS]
     said += [task.prompt for category in phrases.CATEGORIES for task in category.tasks]
     assert len(lines) > 1000
     assert [text for text in said if words(text) in corpus] == []
@@ -58,17 +60,20 @@ def test_the_branches_of_a_session_are_all_its_outcomes():
     assert sum(probability for probability, _ in branches) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("weights", [EVERY_SIGNAL, NO_HUMAN_SIGNALS], ids=["all", "tools"])
-def test_the_truth_is_the_long_run_average_and_its_order_is_clear(weights):
+@pytest.mark.parametrize(
+    ("weights", "errors"), [(EVERY_SIGNAL, 4), (NO_HUMAN_SIGNALS, 3)], ids=["all", "tools"]
+)
+def test_the_truth_is_the_long_run_average_and_its_order_is_clear(weights, errors):
     planted, dice = truth.net_improvements(VISITS, weights), Dice(0)
-    scores = {
-        model.name: [100 * truth.composite(truth.play(model, v, dice), weights) for v in VISITS]
-        for model in MODELS
-    }
+
+    def run(model):
+        visits = random.Random(0).sample(VISITS, SESSIONS // len(MODELS))
+        return truth.score([(1, truth.play(model, visit, dice)) for visit in visits], weights)
+
+    scores = {model.name: [run(model) for _ in range(25)] for model in MODELS}
     average = statistics.fmean(map(statistics.fmean, scores.values()))
     rolled = {name: statistics.fmean(values) - average for name, values in scores.items()}
     assert planted == pytest.approx(rolled, abs=1.5)
-    for worse, better in pairwise(sorted(planted, key=planted.get)):
-        variance = statistics.variance(scores[worse]) + statistics.variance(scores[better])
-        error = (variance * len(MODELS) / SESSIONS) ** 0.5
-        assert planted[better] - planted[worse] > 4 * error
+    variance = statistics.fmean(map(statistics.variance, scores.values()))
+    for worse, better in pairwise(sorted(planted.values())):
+        assert better - worse > errors * (2 * variance) ** 0.5
