@@ -7,49 +7,26 @@ Entire-Checkpoint trailer gives the truth; netlift itself reads neither.
 """
 
 import argparse
-import json
 import resource
 import shutil
 import sqlite3
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from contextlib import closing
 from pathlib import Path
 
 from analysis.history.importing.batch import Batch
 from analysis.history.importing.importer import Importer
+from benchmarks.clones import CHECKPOINTS, git, read_checkpoints
 from proxy.config import Config
 from proxy.masking import Masker
 from proxy.store.log import Log
 
-CHECKPOINTS = "entire/checkpoints/v1"
 EDITING_SESSIONS = """
     SELECT session_id FROM tool_calls WHERE tool IN ('Edit', 'MultiEdit', 'Write')
     GROUP BY session_id HAVING count(*) >= 3"""
 LINKS = "SELECT session_id, hash FROM session_commits WHERE NOT merge_only"
-
-
-def git(clone: Path, *arguments: str) -> bytes:
-    return subprocess.run(["git", "-C", clone, *arguments], capture_output=True).stdout
-
-
-def read_checkpoints(clone: Path) -> tuple[dict[str, set[str]], dict[str, str]]:
-    """By the client's id for each session, its checkpoints and the blob of its longest file."""
-    files = {}
-    for row in git(clone, "ls-tree", "-r", "-l", CHECKPOINTS).decode().splitlines():
-        *_, blob, size, path = row.split(maxsplit=4)
-        files[path] = (int(size) if size.isdigit() else 0, blob)
-    checkpoints, longest = defaultdict(set), {}
-    for path, transcript in files.items():
-        if path.endswith("/full.jsonl"):
-            _, blob = files[path.replace("full.jsonl", "metadata.json")]
-            about = json.loads(git(clone, "cat-file", "blob", blob))
-            name = about["session_id"][-36:]  # some have a date in front
-            checkpoints[name].add(about["checkpoint_id"])
-            longest[name] = max(transcript, longest.get(name, transcript))
-    return checkpoints, {name: blob for name, (size, blob) in longest.items() if size}
 
 
 def import_sessions(clone: Path, transcripts: dict[str, str], database: Path) -> None:
