@@ -25,9 +25,18 @@ def _cell(
     )
 
 
-def capabilities(report: Report, *, weighted: bool) -> Grid:
-    """Either the composite's signals or all the other metrics."""
-    metrics = [m for m in report.metrics if m.key != "composite" and bool(m.weight) == weighted]
+def capabilities(report: Report) -> list[Grid]:
+    weighted = [metric for metric in report.metrics if metric.weight]
+    others = [m for m in report.metrics if not m.weight and m.key != "composite"]
+    kinds = {
+        "The composite's signals": weighted,
+        "Other signals": [metric for metric in others if not metric.conditional_on],
+        "Rates over commands, calls and corrections": [m for m in others if m.conditional_on],
+    }
+    return [_by_metric(report, title, metrics) for title, metrics in kinds.items() if metrics]
+
+
+def _by_metric(report: Report, title: str, metrics: list[Metric]) -> Grid:
     rows = [
         [
             name_cell(arm),
@@ -41,12 +50,11 @@ def capabilities(report: Report, *, weighted: bool) -> Grid:
     header = [
         Cell(
             m.label,
-            f"weight {m.weight:.0%}" if weighted else "conditional" * bool(m.conditional_on),
+            f"weight {m.weight:.0%}" if m.weight else "conditional" * bool(m.conditional_on),
             hint=m.description,
         )
         for m in metrics
     ]
-    title = "The composite's signals" if weighted else "Other metrics"
     return Grid(title, [Cell("Arm"), *header], rows)
 
 

@@ -162,7 +162,10 @@ def code(report: Report) -> Grid:
         for arm in summary.ranked(report)
         if (found := arm.code)
     ]
-    note = "Covered and Waiting count sessions. One that wrote no line counts as 0%."
+    note = (
+        "Covered and Waiting count sessions. One that wrote no line counts as 0%. Lines a dollar "
+        "favours a wordy arm, so no verdict uses it."
+    )
     return Grid("Was the work kept?", [*header, Cell("Edits not followed")], rows, notes=[note])
 
 
