@@ -14,9 +14,15 @@ Points = Annotated[float, Field(ge=0, le=100)]
 class Weight(Section):
     """One entry of the composite. A bare number is its weight."""
 
-    weight: Share
-    wait: Duration | None = None  # from a session's start until it counts
-    missing: float = Field(0, ge=0, le=1)  # a posted outcome's value where none was posted
+    weight: Share = Field(description="Its relative weight.")
+    wait: Duration | None = Field(
+        None,
+        description="How long after its start a session counts. It is 7 days for "
+        "`committed` and `kept`.",
+    )
+    missing: float = Field(
+        0, ge=0, le=1, description="A posted outcome's value where none was posted."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -29,16 +35,42 @@ class Weight(Section):
 
 
 class DecisionRules(Section):
-    score: Literal[1, 2] = 1
-    max_sessions: int | None = Field(None, ge=60, le=10**12)  # the horizon, over all arms
-    planned_sessions: int = Field(2000, ge=1, le=10**12)
-    composite: dict[str, Weight] = Field(default_factory=dict)  # over the metrics' own weights
-    margin: Points = 2  # the loss that still counts as no worse
-    # The last day, in UTC, whose sessions count. A bare number would be read as a day in 1970.
-    end_date: date | None = Field(None, gt=date(2000, 1, 1), lt=date.max)
-    audit_correction: bool = True
-    category_minimums: dict[str, Points] = Field(default_factory=dict)  # least mean composite
-    task_mix: dict[str, Share] = Field(default_factory=dict)
+    score: Literal[1, 2] = Field(1, description="Which score decides. Use 2 for a new experiment.")
+    max_sessions: int | None = Field(
+        None,
+        ge=60,
+        le=10**12,
+        description="The horizon: the experiment ends when this many sessions count.",
+    )
+    planned_sessions: int = Field(
+        2000,
+        ge=1,
+        le=10**12,
+        description="The size at which an open-ended experiment's interval is tightest.",
+    )
+    composite: dict[str, Weight] = Field(
+        default_factory=dict,
+        description="Weights for metrics and posted outcomes. One left out keeps its default.",
+    )
+    margin: Points = Field(2, description="The loss, in points, that still counts as no worse.")
+    # A bare number would be read as a day in 1970.
+    end_date: date | None = Field(
+        None,
+        gt=date(2000, 1, 1),
+        lt=date.max,
+        description="The last day, in UTC, whose sessions count.",
+    )
+    audit_correction: bool = Field(
+        True, description="Whether audit labels correct the classifier's errors."
+    )
+    category_minimums: dict[str, Points] = Field(
+        default_factory=dict,
+        description="The least score, from 0 to 100, that an arm needs in a category.",
+    )
+    task_mix: dict[str, Share] = Field(
+        default_factory=dict,
+        description="Shares by category, to which the result is also reweighted.",
+    )
 
     @property
     def advice(self) -> str | None:

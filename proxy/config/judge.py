@@ -7,8 +7,8 @@ from proxy.config.experiments import Price
 
 
 class JudgeSettings(Section):
-    upstream: str
-    model: str = Field(min_length=1)
-    price: Price | None = None
-    concurrency: int = Field(4, ge=1, le=32)
-    spending_cap: float = Field(5, gt=0)  # US dollars in one run
+    upstream: str = Field(description="The upstream that serves it.")
+    model: str = Field(min_length=1, description="Its model.")
+    price: Price | None = Field(None, description="Its price, written as an arm's is.")
+    concurrency: int = Field(4, ge=1, le=32, description="Requests at a time.")
+    spending_cap: float = Field(5, gt=0, description="The most US dollars that one run may spend.")

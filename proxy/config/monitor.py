@@ -11,9 +11,15 @@ from proxy.errors import NetliftError
 
 
 class Monitor(Section):
-    enabled: bool = False
-    interval: Timeout = timedelta(seconds=30)
-    webhook_url_env: str | None = None
+    enabled: bool = Field(
+        False, description="`netlift serve` starts the monitor. Turning it on needs a restart."
+    )
+    interval: Timeout = Field(
+        timedelta(seconds=30), description="The time between checks of failures and spending."
+    )
+    webhook_url_env: str | None = Field(
+        None, description="The environment variable that holds the webhook's URL."
+    )
 
     @field_validator("webhook_url_env")
     @classmethod
@@ -38,7 +44,17 @@ class Monitor(Section):
 class Guardrails(Section):
     """The keys of an experiment that let the monitor change its allocation."""
 
-    guardrails: bool = True  # false: alert, and pause nothing
-    max_error_rate: float = Field(0.1, gt=0, le=1)
-    adaptive: bool = False
-    adaptive_floor: float | None = Field(None, ge=0.01, le=0.5)
+    guardrails: bool = Field(True, description="If false, the monitor alerts and pauses nothing.")
+    max_error_rate: float = Field(
+        0.1,
+        gt=0,
+        le=1,
+        description="The share of failed requests to tolerate. 1 turns the check off.",
+    )
+    adaptive: bool = Field(False, description="Shift new sessions toward the better arms.")
+    adaptive_floor: float | None = Field(
+        None,
+        ge=0.01,
+        le=0.5,
+        description="Any arm's least probability. By default, a fifth of an even share.",
+    )

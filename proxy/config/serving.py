@@ -27,26 +27,55 @@ def is_loopback(host: str) -> bool:
 
 
 class Server(Section):
-    host: str = "127.0.0.1"
-    port: int = Field(8400, ge=0, le=65535)
-    default_upstream: str | None = None
-    max_body_mb: float = Field(64, gt=0)
-    max_reply_mb: float = Field(64, gt=0)
-    connect_timeout: Timeout = timedelta(seconds=10)
-    idle_timeout: Timeout = timedelta(minutes=20)
-    turn_timeout: Timeout = timedelta(hours=2)
-    drain_timeout: Duration = timedelta(minutes=10)
-    preload_translator: bool = False
-    allow_unauthenticated: bool = False
-    allowed_hosts: list[str] = Field(default_factory=list)
-    tls_certificate: Path | None = None
-    tls_key: Path | None = None
+    host: str = Field("127.0.0.1", description="The address to listen on. Needs a restart.")
+    port: int = Field(
+        8400, ge=0, le=65535, description="The port; 0 takes a free one. Needs a restart."
+    )
+    default_upstream: str | None = Field(
+        None, description="Serves unclaimed models and other `/v1` routes, which otherwise get 404."
+    )
+    max_body_mb: float = Field(64, gt=0, description="The largest request, after decompression.")
+    max_reply_mb: float = Field(64, gt=0, description="The largest reply.")
+    connect_timeout: Timeout = Field(
+        timedelta(seconds=10), description="The time allowed to reach an upstream. Needs a restart."
+    )
+    idle_timeout: Timeout = Field(
+        timedelta(minutes=20), description="The longest silence from an upstream or a client."
+    )
+    turn_timeout: Timeout = Field(
+        timedelta(hours=2), description="The longest that a reply may take."
+    )
+    drain_timeout: Duration = Field(
+        timedelta(minutes=10),
+        description="How long replies may go on after SIGTERM. Needs a restart.",
+    )
+    preload_translator: bool = Field(
+        False, description="Start the translator at once, so that no request waits for it."
+    )
+    allow_unauthenticated: bool = Field(
+        False, description="Serve beyond loopback with no client keys. Needs a restart."
+    )
+    allowed_hosts: list[str] = Field(
+        default_factory=list,
+        description="Further `Host` names that a loopback server with no keys answers.",
+    )
+    tls_certificate: Path | None = Field(
+        None, description="A PEM file, to serve HTTPS. Needs a restart."
+    )
+    tls_key: Path | None = Field(None, description="The certificate's key.")
 
 
 class Storage(Section):
-    url: str = Field("sqlite:///netlift.db", repr=False)
-    mask_secrets: bool = True
-    retention: Timeout | None = None
+    url: str = Field(
+        "sqlite:///netlift.db",
+        repr=False,
+        description="The log. It may also be `postgresql://USER@HOST/DATABASE`. Needs a restart.",
+    )
+    mask_secrets: bool = Field(True, description="Mask whatever looks like a secret in the log.")
+    retention: Timeout | None = Field(
+        None,
+        description="Drop text older than this, and keep outcomes. Turning it on needs a restart.",
+    )
 
     @field_validator("url")
     @classmethod
@@ -57,13 +86,28 @@ class Storage(Section):
 
 
 class Upstream(Section):
-    base_url: str | None = None
-    apis: list[Api] = Field(default=["chat"], min_length=1)
-    api_key_env: str | None = None
-    forward_credentials: bool = False
-    stream_usage: bool = True
-    strip_billing_header: bool = False
-    provider: str | None = None
+    base_url: str | None = Field(None, description="Its address, up to and including `/v1`.")
+    apis: list[Api] = Field(
+        default=["chat"],
+        min_length=1,
+        description="Which of `chat`, `responses` and `messages` it speaks. Others are translated.",
+    )
+    api_key_env: str | None = Field(
+        None, description="The environment variable that holds its key."
+    )
+    forward_credentials: bool = Field(
+        False,
+        description="Send it the client's own credential. Only one vendor in an experiment may.",
+    )
+    stream_usage: bool = Field(
+        True, description="Ask for token counts in chat streams. Some servers refuse that."
+    )
+    strip_billing_header: bool = Field(
+        False, description="Drop Claude Code's billing block, where it defeats a prefix cache."
+    )
+    provider: str | None = Field(
+        None, description="A litellm provider, such as `bedrock`, to call it through."
+    )
     vendor: str | None = Field(
         None, description="Whose API this is, by litellm's name, where the URL does not tell."
     )
@@ -71,7 +115,9 @@ class Upstream(Section):
         default_factory=list,
         description="Names or patterns of models that go here if no experiment claims them.",
     )
-    provider_options: dict[str, Any] = Field(default_factory=dict, repr=False)
+    provider_options: dict[str, Any] = Field(
+        default_factory=dict, repr=False, description="That provider's settings."
+    )
 
     @field_validator("base_url")
     @classmethod
@@ -129,7 +175,10 @@ class Upstream(Section):
 
 
 class Tools(Section):
-    exit_code_patterns: list[re.Pattern[str]] = Field(default_factory=list)
+    exit_code_patterns: list[re.Pattern[str]] = Field(
+        default_factory=list,
+        description="Regular expressions, each with one group around an exit code.",
+    )
 
     @field_validator("exit_code_patterns")
     @classmethod

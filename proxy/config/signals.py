@@ -9,9 +9,15 @@ from proxy.config.judge import JudgeSettings
 
 
 class Signals(Section):
-    encoder_dir: Path | None = None
-    categories: dict[str, list[str]] = Field(default_factory=dict)  # name -> example requests
-    judge: JudgeSettings | None = None
+    encoder_dir: Path | None = Field(
+        None, description="A folder that holds the text encoder, for closed networks."
+    )
+    categories: dict[str, list[str]] = Field(
+        default_factory=dict, description="Your own categories, each with example requests."
+    )
+    judge: JudgeSettings | None = Field(
+        None, description="A language model that reads messages in place of the classifier."
+    )
 
     @field_validator("categories")
     @classmethod
