@@ -17,6 +17,7 @@ def listed(report: Report, *, full: bool = True) -> list[Grid]:
         tables.groups: True,
         tables.ruled_out: full and enough,
         details.sample: full and enough,
+        details.delivery: full and enough,
         tables.costs: full,
         tables.code: full,
         tables.contributions: full and enough,

@@ -128,6 +128,23 @@ def sample(report: Report) -> Grid:
     )
 
 
+def delivery(report: Report) -> Grid:
+    """Empty where nothing is known of caching, and every request went whole."""
+    kinds = list(dict.fromkeys(kind for arm in report.arms for kind in arm.delivery.losses))
+    rows, telling = [], bool(kinds)
+    for arm in summary.ranked(report):
+        got = arm.delivery
+        telling |= bool(got.cache_hit_rate is not None or got.translated or got.repaired_refusals)
+        counts = [got.translated, *(got.losses.get(kind, 0) for kind in kinds)]
+        shares = [100 * count / arm.sessions if arm.sessions else None for count in counts]
+        texts = map(wording.share, [got.cache_hit_rate, *shares])
+        rows.append([name_cell(arm), *cells(*texts, wording.count(got.repaired_refusals))])
+    lost = (f"Lost {kind}" for kind in kinds)
+    header = cells("Arm", "Read from cache", "Translated", *lost, "Repaired refusals")
+    note = "The cache's share is of input tokens, and the other shares are of sessions."
+    return Grid("What reached each model", header, rows if telling else [], notes=[note])
+
+
 def effort(report: Report) -> Grid:
     mean, share = wording.mean, wording.share
     return _by_arm(

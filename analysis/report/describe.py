@@ -9,6 +9,7 @@ import numpy as np
 
 from analysis.inference import Bools, Floats
 from analysis.report.code import describe_code
+from analysis.report.delivery import cache_hit_rate, losses_by_kind
 from analysis.report.estimates import tidy
 from analysis.report.model import (
     ArmReport,
@@ -166,6 +167,10 @@ def _delivery(sessions: list[SessionOutcome]) -> Delivery:
         translation_losses=_tally(loss for s in sessions for loss in s.translation_losses),
         # Another arm's model in a session that crossed over is no change of this arm's.
         served_models=_tally(m for s in sessions if not s.crossed_over for m in s.served_models),
+        cache_hit_rate=cache_hit_rate(sessions),
+        losses=losses_by_kind(sessions),
+        changes=_tally(change for s in sessions for change in s.changes),
+        repaired_refusals=sum(session.repaired_refusals for session in sessions),
     )
 
 

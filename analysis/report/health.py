@@ -9,9 +9,11 @@ from analysis.inference import MIN_SESSIONS, Bools, Design, Floats, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm, imbalance, sample_ratio
 from analysis.report.breakdowns import MOST_FEEDBACK_METRICS
 from analysis.report.code import code_checks
+from analysis.report.delivery import delivery_checks
 from analysis.report.model import ArmReport, Check, Population
 from analysis.report.score_checks import score_checks
 from analysis.report.study import MOST_UNREAD, Study
+from proxy.fitting.losses import loss_kind
 
 DOMINANT_SHARE = 50  # per cent of sessions
 NOTABLE_UNREADABLE = 0.05
@@ -34,6 +36,7 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
         *_audit(study),
         *_feedback(study),
         *_delivery(arms),
+        *delivery_checks(arms),
         *_population(population),
         *_unknown_categories(study),
     ]
@@ -219,7 +222,8 @@ def _delivery(arms: Sequence[ArmReport]) -> list[Check]:
         {arm.name: arm.delivery.crossed_over for arm in arms if arm.delivery.crossed_over}
     )
     translated = {arm.name: arm.delivery.translated for arm in arms if arm.delivery.translated}
-    losses = sum((Counter(arm.delivery.translation_losses) for arm in arms), Counter())
+    lost = (Counter(arm.delivery.translation_losses) for arm in arms if arm.delivery.translated)
+    losses = {name: count for name, count in sum(lost, Counter[str]()).items() if loss_kind(name)}
     shares = [arm.delivery.translated / arm.sessions for arm in arms if arm.sessions]
     uneven = bool(translated) and (min(shares) == 0 or max(shares) - min(shares) > 0.2)
     translation = f"Sessions translated between protocols: {_list(translated)}."

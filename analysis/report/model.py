@@ -122,6 +122,10 @@ class Delivery(Struct, kw_only=True):
     translated: int = 0
     translation_losses: dict[str, int] = {}  # what was lost -> sessions
     served_models: dict[str, int] = {}  # as the upstream named them -> sessions
+    cache_hit_rate: float | None = None  # of input tokens; None if the upstream does not say
+    losses: dict[str, int] = {}  # those that can matter, by kind: "files", "search" -> sessions
+    changes: dict[str, int] = {}  # what was fitted to the model -> sessions
+    repaired_refusals: int = 0  # requests; they count as no failure
 
 
 class Code(Struct, kw_only=True):
