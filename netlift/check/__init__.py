@@ -8,9 +8,9 @@ from netlift.check.comparison import Comparison
 from netlift.check.conversation import Conversation, conversation_of
 from netlift.check.database import check_database
 from netlift.check.finding import Finding
-from netlift.check.probe import judge_reply, probe_request
+from netlift.check.probe import judge_reply, judge_server, probe_request
 from netlift.check.session import Session
-from netlift.check.windows import judge_window, known_window, served_window
+from netlift.check.windows import judge_window, known_window, listed_model, served_window
 from netlift.connect.naming import best_name, prompt_note
 from proxy.clients import CLIENTS, Client, expected_context_window
 from proxy.config import Config
@@ -99,8 +99,10 @@ async def _check_arm(
         first = await line.ask(upstream.apis[0], probe_request(upstream.apis[0], arm.model))
     if first.fault:
         return [first.fault], {}
-    served = await served_window(line.upstreams, upstream, arm.model)
+    listed = await listed_model(line.upstreams, upstream, arm.model)
+    served = served_window(listed)
     findings = [*judge_reply(first.reply), judge_window(arm, upstream, served, assumed)]
+    findings += judge_server(listed, arm, upstream)
     if not talk:
         return findings, {}
     session = Session(line, talk, first)

@@ -89,6 +89,12 @@ class _Chat(Conversation):
             self.fields["tool_choice"] = "auto"
             if name.startswith("gpt-5"):
                 self.effort = self.fields["reasoning_effort"] = "medium"
+        self._marks = client == "opencode" and "claude" in name
+
+    def request(self, model: str, history: list[Json]) -> Json:
+        marked = {0, len(history) - 2, len(history) - 1} if self._marks else set()
+        history = [said | _MARKED if i in marked else said for i, said in enumerate(history)]
+        return super().request(model, history)
 
     def kept(self, reply: Json) -> list[Json]:
         """It drops what it does not know, such as sealed reasoning."""

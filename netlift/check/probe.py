@@ -48,6 +48,15 @@ def judge_refusal(error: RequestError, arm: Arm, upstream: Upstream) -> Finding:
     return Finding("broken", f"the answer was {status} ({quoted(str(error))}); {remedy}")
 
 
+def judge_server(listed: Json, arm: Arm, upstream: Upstream) -> list[Finding]:
+    """On their other two APIs these servers may pass over tools and files without a word."""
+    if listed.get("owned_by") not in ("llamacpp", "vllm") or upstream.apis == ["chat"]:
+        return []
+    fault = "its server may ignore files, searches and custom tools without an error"
+    cure = f'set upstreams.{arm.upstream}.apis = ["chat"], so that netlift translates'
+    return [Finding("warning", f"{fault}; {cure}")]
+
+
 def judge_reply(reply: Reply) -> list[Finding]:
     findings = [_judge_call(reply)]
     if reply.usage.input_tokens is None or reply.usage.output_tokens is None:

@@ -9,21 +9,23 @@ from analysis.cost import context_window
 from netlift.check.finding import Finding
 from proxy.config import Arm, Upstream
 from proxy.errors import NetliftError
+from proxy.fitting.state import look
+from proxy.protocols.turn import Json
 from proxy.protocols.wire import as_integer, as_object, as_objects, decode_object
 from proxy.transport.headers import own_headers
 from proxy.upstream.connections import Upstreams
 
-# As vLLM, OpenRouter, Groq, Mistral and Anthropic name it.
+# As vLLM, OpenRouter, Groq, Mistral, Anthropic and llama.cpp name it.
 _FIELDS = (
     *("max_model_len", "context_length", "context_window"),
-    *("max_context_length", "max_input_tokens"),
+    *("max_context_length", "max_input_tokens", "meta.n_ctx"),
 )
 
 
-async def served_window(upstreams: Upstreams, upstream: Upstream, model: str) -> int | None:
-    """What the upstream's list of models says, if it has one."""
+async def listed_model(upstreams: Upstreams, upstream: Upstream, model: str) -> Json:
+    """Its entry in the upstream's list of models, if there is one."""
     if upstream.provider:
-        return None
+        return {}
     api = upstream.apis[0]
     try:
         async with (
@@ -32,11 +34,14 @@ async def served_window(upstreams: Upstreams, upstream: Upstream, model: str) ->
         ):
             listing = as_object(decode_object(await reply.read()))
     except (aiohttp.ClientError, TimeoutError, NetliftError):
-        return None
-    entries = [entry for entry in as_objects(listing.get("data")) if entry.get("id") == model]
+        return {}
     return next(
-        (n for entry in entries for key in _FIELDS if (n := as_integer(entry.get(key)))), None
+        (entry for entry in as_objects(listing.get("data")) if entry.get("id") == model), {}
     )
+
+
+def served_window(listed: Json) -> int | None:
+    return next((n for path in _FIELDS if (n := as_integer(look(listed, path)))), None)
 
 
 def known_window(arm: Arm, upstream: Upstream, served: int | None) -> int | None:

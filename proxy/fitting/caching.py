@@ -16,7 +16,8 @@ def fit_cache_markers(body: Json, fitting: Fitting) -> None:
     if "responses" in (fitting.api, fitting.bound_for) and wanted:
         _mark_responses(body, fitting)
         return
-    if fitting.api == "responses" or not (wanted or fitting.translated):
+    refused = wanted is False and fitting.api == "chat"
+    if fitting.api == "responses" or not (wanted or refused or fitting.translated):
         return
     marked = any(block.get(_MARKER) for block in _blocks(body))
     if not wanted:
@@ -27,6 +28,8 @@ def fit_cache_markers(body: Json, fitting: Fitting) -> None:
     # Anthropic places a marker given at the top by itself, but Bedrock does not.
     marker = body.pop(_MARKER, None) if fitting.translated else body.get(_MARKER)
     messages = as_objects(body.get("messages"))
+    if marked and fitting.api == "chat" and not fitting.translated:
+        body |= edited(body, "messages", lambda message: _marker_on_block(message, fitting))
     if marked or not messages or (marker and not fitting.translated):
         return
     # A write costs more than plain input, so a lone question is left unmarked.
@@ -62,6 +65,14 @@ def _blocks(body: Json) -> Iterator[Json]:
 
 def _unmarked(item: Json) -> Json:
     return edited(edited(without(item, _MARKER), "content", _unmarked), "tool_calls", _unmarked)
+
+
+def _marker_on_block(message: Json, fitting: Fitting) -> Json:
+    """opencode marks a whole message, and gateways look for the marker on a part."""
+    if not message.get(_MARKER):
+        return message
+    fitting.changed.name("moved", _MARKER)
+    return _marked(without(message, _MARKER), message[_MARKER])
 
 
 def _is_reply(message: Json) -> bool:

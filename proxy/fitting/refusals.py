@@ -51,7 +51,10 @@ _UNSUPPORTED = re.compile(
     r"|not a multimodal|no endpoints found",
     re.IGNORECASE,
 )
-_ABOUT_FILES = re.compile(r"\b(?:input_)?(?:file|pdf|document)s?\b", re.IGNORECASE)
+_ABOUT_FILES = re.compile(
+    r"\b(?:input_)?(?:file|pdf|document)s?\b|content\[\]\.type",
+    re.IGNORECASE,  # llama.cpp's
+)
 _ABOUT_IMAGES = re.compile(r"image|multimodal|vision", re.IGNORECASE)
 
 

@@ -94,8 +94,9 @@ def describe(model: str, vendor: str | None) -> Capabilities:
         if not name.startswith("gemini-2") and (vendor == "gemini" or model.startswith("google/")):
             direct = vendor in ("gemini", "vertex_ai")
             facts["signature_field"] = "extra_content" if direct else "reasoning_details"
-    elif vendor is None and _OPEN_WEIGHTS.search(name) and facts["pdfs"] is None:
-        facts["pdfs"] = False  # the servers that host these take no files
+    elif vendor is None and _OPEN_WEIGHTS.search(name):
+        # The servers that teams host these on take no files, and only pretend to search.
+        facts |= {"pdfs": bool(facts["pdfs"]), "web_search": False}
     # litellm's "openai" provider also stands for any server that is compatible with OpenAI's.
     if vendor in (None, "openai", "azure"):
         maker = row.get("litellm_provider", "")

@@ -43,7 +43,9 @@ def describing_row(model: str, vendor: str | None) -> Row:
     row |= makers | own
     if not row.get("supports_reasoning"):
         # Rows often leave the flag out, so only the maker's silence, or everybody's, means no.
-        keys = [key for key in table if key.lower().rpartition("/")[2] == name]
+        # A name without a version, such as "small", is more likely a team's own alias.
+        versioned = any(map(str.isdigit, name))
+        keys = [key for key in table if versioned and key.lower().rpartition("/")[2] == name]
         flags = [_row(table, key).get("supports_reasoning") for key in keys]
         if makers or own or flags:
             row["supports_reasoning"] = not makers and any(flags)

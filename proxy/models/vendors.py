@@ -34,9 +34,10 @@ OPENAI_HINTS = (
     *("prompt_cache_key", "prompt_cache_retention", "safety_identifier"),
     *("store", "verbosity"),
 )
-_OPENAI = {"output_limit_name": "max_completion_tokens", "reasoning_fields": []}
+_UNMARKED = {"cache_markers": False}
+_OPENAI = _UNMARKED | {"output_limit_name": "max_completion_tokens", "reasoning_fields": []}
 _OLDER_CHAT = {"developer_role": False, "output_limit_name": "max_tokens"}
-_STRICT = {"developer_role": False, "refused_parameters": list(OPENAI_HINTS)}
+_STRICT = _UNMARKED | {"developer_role": False, "refused_parameters": list(OPENAI_HINTS)}
 _SELF_HOSTED = {"pdfs": False, "web_search": False, "custom_tools": False}
 
 # Fields of `Capabilities`.
@@ -52,6 +53,7 @@ VENDOR_FACTS: dict[str, dict[str, Any]] = {
     "moonshot": {"developer_role": False, "pdfs": False},
     "openrouter": {"reasoning_fields": ["reasoning"], "responses_cache_marker": True},
     "hosted_vllm": _SELF_HOSTED,
+    "llamacpp": _SELF_HOSTED,
     # It refuses to think with a model that cannot, and its others think unasked.
     "ollama": _SELF_HOSTED | _OLDER_CHAT | {"efforts": []},
 }

@@ -39,7 +39,7 @@ def first_request(client, name):
         ("claude-code", "claude-haiku-4-5", ANTHROPIC),
         ("codex", "gpt-5.5", OPENAI),
         ("codex", "gpt-6-sol", OPENAI),
-        *((client, "homemade", ANY) for client in ("claude-code", "codex", "opencode")),
+        *((client, "small", ANY) for client in ("claude-code", "codex", "opencode")),
     ],
 )
 def test_a_request_that_needs_no_change_keeps_its_bytes(client, model, upstream):

@@ -107,7 +107,14 @@ def test_codex_gets_caching_and_reasoning_from_claude(agent, vendors, arm):
     assert "added:cache_control" in session.logged("changes")
 
 
-@pytest.mark.parametrize("arm", ["openai", "anthropic", "gemini", "bedrock", "openrouter", "vllm"])
+@pytest.mark.parametrize("arm", ["anthropic", "bedrock", "routed-claude", "openai", "gpt-5"])
+def test_opencodes_markers_on_whole_messages_are_understood(agent, vendors, arm):
+    agent("opencode", arm, "claude-sonnet-4-6").step().step().step()
+    last = vendors.answers[-1].bill
+    assert (vendors.refusals, last.read > 0.95 * last.input) == ([], True)
+
+
+@pytest.mark.parametrize("arm", USUAL_MODELS)
 def test_a_web_search_is_run_or_refused(agent, vendors, arm):
     session = agent("claude-code", arm)
     response = session.post(session.talk.search_request(arm))

@@ -4,7 +4,9 @@ import json
 
 import pytest
 
-from proxy.fitting.refusals import is_overflow
+from proxy.fitting.refusals import is_overflow, lesson
+from proxy.fitting.state import Fitting
+from proxy.models.capabilities import Capabilities
 from tests.support.pairs import APIS, post
 from tests.support.upstream import Raw
 
@@ -58,6 +60,21 @@ def test_an_overflow_is_recognised(words):
 )
 def test_other_refusals_do_not_make_a_client_compact(status, words):
     assert not is_overflow(status, words)
+
+
+@pytest.mark.parametrize(
+    ("words", "learned"),
+    [
+        ("unsupported content[].type", {"pdfs": False}),  # llama.cpp
+        ("Unknown part type: file", {"pdfs": False}),  # vLLM
+        ("image input is not supported - hint: provide the mmproj", {"images": False}),
+        ("'messages.2': property 'reasoning_content' is unsupported", {"reasoning_fields": []}),
+        ("The image is damaged", {}),
+    ],
+)
+def test_what_a_refusal_teaches(words, learned):
+    raw = b'"data:image/png" "data:application/pdf"'
+    assert lesson(words, raw, Fitting("chat", Capabilities()), translated=False) == learned
 
 
 @pytest.mark.parametrize("api", APIS)

@@ -16,6 +16,9 @@ def read(vendor, seen):
 
     body = seen.body
     stream = body.pop("stream", False)
+    for item in body["input"] if isinstance(body.get("input"), list) else ():
+        if item.get("type") == "custom_tool_call":
+            item.pop("status", None)  # Codex returns it as it came, though the SDK's type lacks it
     conform(body, ResponseCreateParamsBase)
     prompt = Prompt(vendor, "responses", body["model"], served(GPT, body["model"]), stream)
     # openai/codex#30224
