@@ -5,6 +5,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from netlift._shadowing import shadowing
+from proxy.errors import NetliftError
+
 if TYPE_CHECKING:
     from analysis.report import Report
     from analysis.report.model import Facet
@@ -31,6 +34,8 @@ def report(
     ("7d"), a date or a timestamp, as text or as objects. Raises `NetliftError` for anything
     that the caller can mend.
     """
+    if problem := shadowing("analysis"):
+        raise NetliftError(problem)
     from analysis.report import build_report
     from analysis.window import read_window
 
