@@ -9,6 +9,7 @@ import numpy as np
 
 from analysis.inference import Floats
 from analysis.monitor.findings import Findings, MonitorHistory
+from analysis.report.health import withholding_checks
 from analysis.report.study import Study
 from analysis.report.verdict import Evidence
 
@@ -28,6 +29,9 @@ def adapt(study: Study, history: MonitorHistory) -> Findings:
     # A floor that was raised, or a small configured weight, is put right at once.
     urgent = current.min() < floor - 1e-9
     if len(live) < 2 or not (urgent or batch >= LEAST_BATCH):
+        return Findings()
+    # Sessions missing from one arm, say, would pass for its merit.
+    if any(check.status == "failed" for check in withholding_checks(study)):
         return Findings()
     chances = _chances_of_being_best(study, [study.names.index(arm) for arm in live])
     if chances is None:

@@ -43,6 +43,11 @@ def health(study: Study, arms: Sequence[ArmReport], population: Population) -> l
     return sorted(checks, key=lambda check: ("failed", "warning", "ok").index(check.status))
 
 
+def withholding_checks(study: Study) -> list[Check]:
+    enrolled = study.design_of(study.enrolled)
+    return [_sample_ratio(study, enrolled), _lost_turns(study, enrolled), _unreadable(study)]
+
+
 def _check(code: str, label: str, problem: str | None, fine: str) -> Check:
     if problem:
         return Check(code=code, label=label, status="warning", message=problem)

@@ -138,6 +138,13 @@ def test_adaptive_allocation_is_opt_in_and_waits_for_data(worse):
     assert act(adapt, *simulate(55, {"v1": 0, "v2": 10}, adaptive=True))[0].number == 1
 
 
+def test_shares_stay_while_a_health_check_fails():
+    trial, config = simulate(2000, {"v1": 0, "v2": 10}, adaptive=True)
+    kept = [s for n, s in enumerate(trial.sessions) if s.arm == "v1" or n % 2]
+    assert act(adapt, trial, config)[0].number == 2
+    assert act(adapt, replace(trial, sessions=kept), config)[0].number == 1
+
+
 def test_turning_it_off_restores_the_configured_weights(worse):
     trial, config = worse
     shifted = overridden_epoch(trial.epochs[-1], Overrides(weights={"v1": 0.9, "v2": 0.1}), "")
