@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cache
+from math import isclose
 from typing import Annotated, Any
 
 import msgspec
@@ -72,6 +73,7 @@ class Restorer:
             given += [wire.encode(record.epoch).decode()] if record.epoch else []
             epochs = {data: _read_epoch(data) for data in given}
             requests = list(texts.whole_requests(record.turns))
+            self._refuse_other_epochs(epochs)
             _check(record)
             _fill_in_fallbacks(record.turns)
         except (msgspec.DecodeError, ValueError) as error:
@@ -99,7 +101,7 @@ class Restorer:
                 self._add_turn(record, turn, request)
         self._batch.commit(if_full=True)
 
-    def _add_epochs(self, epochs: dict[str, Epoch]) -> None:
+    def _refuse_other_epochs(self, epochs: dict[str, Epoch]) -> None:
         """A session counts by its epoch's probabilities, so two logs must agree on them."""
         for epoch in epochs.values():
             own = self._epochs.get((epoch.experiment, epoch.number), epoch)
@@ -108,6 +110,8 @@ class Restorer:
                     f"this log has other arms or weights in epoch {epoch.number} of experiment "
                     f"{epoch.experiment!r} than the export has; import it into an empty log"
                 )
+
+    def _add_epochs(self, epochs: dict[str, Epoch]) -> None:
         for data, epoch in epochs.items():
             if (key := (epoch.experiment, epoch.number)) not in self._epochs:
                 self._epochs[key] = epoch
@@ -169,6 +173,14 @@ def _read_epoch(data: str) -> Epoch:
     epoch = msgspec.json.decode(data, type=Epoch)
     if not 0 < epoch.number < 2**31:
         raise ValueError("an epoch's number is out of range")
+    for allocation in (epoch.arms, *epoch.factors.values()):
+        shares = allocation.probabilities
+        if shares and not (min(shares.values()) >= 0 and isclose(sum(shares.values()), 1)):
+            raise ValueError("an epoch's probabilities do not add up to 1")
+        if shares.keys() - allocation.definitions.keys():
+            raise ValueError("an epoch gives a probability to something that it does not define")
+    if not epoch.arms.probabilities:
+        raise ValueError("an epoch has no arm")
     return epoch
 
 
@@ -187,8 +199,19 @@ def _check(record: SessionRecord) -> None:
         raise ValueError("its `epoch` is not one of its experiment")
     if record.enrolled and not (epoch and epoch.arms.probabilities.get(record.arm or "")):
         raise ValueError("it is enrolled in an arm that its `epoch` could not draw")
+    if record.enrolled and epoch:
+        if not isclose(record.probability or 0, epoch.arms.probabilities[record.arm or ""]):
+            raise ValueError("its `probability` is not the one that its `epoch` gave its arm")
+        if record.probabilities not in (None, epoch.arms.probabilities):
+            raise ValueError("its `probabilities` are not those of its `epoch`")
+        for factor, level in record.levels.items():
+            if not (factor in epoch.factors and epoch.factors[factor].probabilities.get(level)):
+                raise ValueError("it has a level that its `epoch` could not draw")
     for turn in record.turns:
-        numbers = [turn.id, turn.continues, turn.fallback, *structs.astuple(turn.usage)[:-1]]
+        counts = [count for count in structs.astuple(turn.usage) if isinstance(count, int)]
+        if min(0, *counts, turn.latency_ms or 0, turn.first_byte_ms or 0) < 0:
+            raise ValueError("a turn has a negative token count or time")
+        numbers = [turn.id, turn.continues, turn.fallback, *counts]
         numbers += [n for result in turn.tool_results for n in (result.issued_by, result.exit_code)]
         if any(abs(int(number)) > _LARGEST for number in numbers if number):
             raise ValueError("a turn holds a number that is too large")
