@@ -11,11 +11,13 @@ from analysis.signals import messages
 from analysis.signals.cache import Cache
 from analysis.signals.outcomes import OutcomeLoader
 from analysis.signals.readers import Readers
+from analysis.signals.treatments import with_treatments_apart
 from analysis.signals.turns import CountedTurns, SessionText, follow_up_seconds
 from analysis.trial import SessionOutcome, Trial
 from proxy.config import Config
 from proxy.errors import NetliftError
 from proxy.recording.rederive import read_current, save_current
+from proxy.recording.spool import Spool
 from proxy.store.log import Log
 from proxy.store.records import Exclusion
 from proxy.store.schema import TABLES
@@ -41,16 +43,27 @@ def load_trial(config: Config, experiment: str) -> Trial:
             not_enrolled = dict(connection.execute(excluded).all())
             repositories = connection.scalar(select(func.count(TABLES["repositories"].c.id)))
             lost = connection.execute(select(gaps).order_by(gaps.c.started_at)).all()
-    return Trial(
+    trial = Trial(
         experiment=experiment,
         epochs=epochs,
         sessions=sessions,
         not_enrolled=not_enrolled,
         gaps=[(start, end, turns) for start, end, turns in lost],
-        notes=outcomes.notes,
+        notes=outcomes.notes | _spool_note(config),
         versions=outcomes.versions,
         has_repositories=bool(repositories),
     )
+    return with_treatments_apart(trial)
+
+
+def _spool_note(config: Config) -> dict[str, str]:
+    if not (waiting := Spool(config.storage.spool_folder).turns):
+        return {}
+    note = (
+        f"{waiting:,} turns were served while the log was down, and are not in it yet. They wait "
+        "in storage.spool, and `netlift serve` writes them."
+    )
+    return {"spooled_turns": note}
 
 
 def load_unenrolled(

@@ -5,6 +5,7 @@ import click
 from netlift.options import config_option
 from proxy.config import load_config_or_defaults
 from proxy.errors import NetliftError
+from proxy.recording.spool import Spool
 from proxy.store.forgetting import forget_revoked_keys, forget_sessions, sessions_of, vacuum
 from proxy.store.keys import read_keys
 from proxy.store.log import Log
@@ -24,7 +25,10 @@ def command(config_path: Path, user: str | None, session: str | None) -> None:
         raise click.UsageError("the name is empty")
     # As the proxy stores a header that is not UTF-8.
     name = name.encode(errors="backslashreplace").decode()
-    with Log(load_config_or_defaults(config_path).storage.url) as log:
+    storage = load_config_or_defaults(config_path).storage
+    with Log(storage.url) as log:
+        # Turns that wait on this machine would bring the text back.
+        Spool(storage.spool_folder).drain(log)
         ids = sessions_of(log, name) if user else [_exact_session(log, name)]
         nameless_keys = forget_revoked_keys(log, name) if user else 0
         if not (ids or nameless_keys):

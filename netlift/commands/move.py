@@ -6,6 +6,7 @@ import click
 from netlift.options import config_option
 from proxy.config import load_config
 from proxy.errors import NetliftError
+from proxy.recording.spool import Spool
 from proxy.store.log import Log, sqlite_path
 from proxy.store.moving import move_log
 
@@ -26,6 +27,7 @@ def command(url: str, config_path: Path) -> None:
     if not sqlite_path(config.storage.url):
         raise NetliftError("storage.url must still name the SQLite file; change it after the move")
     with Log(config.storage.url) as source, Log(url, create=True) as target:
+        Spool(config.storage.spool_folder).drain(source)
         counts = move_log(source, target)
     click.echo(
         f"Copied and checked {sum(counts.values()):,} rows, with {counts['turns']:,} turns. "

@@ -30,8 +30,7 @@ class ClaimedRequest(Struct):
 
     @property
     def holder(self) -> str | None:
-        """The upstream that gave the reply that this request continues."""
-        return self.session.anchor.upstream if self.session.anchor else None
+        return self.session.holder
 
 
 class Enroller:
@@ -141,7 +140,7 @@ def _exclusion(epoch: Epoch, claimed: ClaimedRequest) -> Exclusion | None:
     if session.forked_from:
         return "fork"
     continues = claimed.caller.has_history or bool(request.body.get("previous_response_id"))
-    began_elsewhere = (continues and not session.anchor) or any(
+    began_elsewhere = (continues and not session.has_relayed_reply) or any(
         assignment.exclusion == "history" for assignment in session.assignments.values()
     )
     if began_elsewhere and not claimed.settings.enroll_with_history:

@@ -37,7 +37,8 @@ def load_config(path: str | Path, *, missing_ok: bool = False) -> Config:
     if url.startswith("sqlite:///"):
         url = f"sqlite:///{folder / Path(url.removeprefix('sqlite:///')).expanduser()}"
     sections = {name: _anchor_paths(value, folder) for name, value in config}
-    storage = config.storage.model_copy(update={"url": url})
+    storage = sections["storage"].model_copy(update={"url": url})
+    storage = storage.model_copy(update={"spool": folder / storage.spool_folder})
     return config.model_copy(update=sections | {"storage": storage})
 
 

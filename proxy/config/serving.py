@@ -59,6 +59,11 @@ class Server(Section):
         default_factory=list,
         description="Further `Host` names that a loopback server with no keys answers.",
     )
+    shared_ids: list[str] = Field(
+        default_factory=list,
+        description="Ids of files, vector stores or responses that any key may use, such as "
+        "those made outside netlift. They may hold wildcards.",
+    )
     tls_certificate: Path | None = Field(
         None, description="A PEM file, to serve HTTPS. Needs a restart."
     )
@@ -76,6 +81,26 @@ class Storage(Section):
         None,
         description="Drop text older than this, and keep outcomes. Turning it on needs a restart.",
     )
+    spool: Path | None = Field(
+        None,
+        description="The folder in which turns wait while the log is down. By default it is named "
+        "after the database, and lies beside a SQLite file or else beside the config.",
+    )
+    max_spool_mb: float = Field(
+        1024, ge=0, description="Past this size of the spool, turns are only counted."
+    )
+
+    @property
+    def spool_folder(self) -> Path:
+        """A config that was read from a file has a `spool`."""
+        if self.spool:
+            return self.spool
+        if self.url.startswith("sqlite:///"):
+            file = Path(self.url.removeprefix("sqlite:///"))
+            return file.with_name(f"{file.stem}-spool")
+        # Not after the host, which a failover changes.
+        name = re.sub(r"\W", "_", self.url.rpartition("@")[2].partition("?")[0].rpartition("/")[2])
+        return Path(f"{name or 'netlift'}-spool")
 
     @field_validator("url")
     @classmethod

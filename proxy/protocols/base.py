@@ -26,7 +26,7 @@ class Assembler(ABC):
         for payload in sse.payloads(events):
             if payload.startswith(b"[DONE]"):
                 self.finished = self.terminated = True
-            elif (event := wire.decode_object(payload)) is not None:
+            elif (event := wire.decode_reply(payload)) is not None:
                 self.add(event)
 
     @abstractmethod

@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
 
 from proxy.protocols import sse
 from proxy.protocols.base import Assembler, Protocol, append_text, joined, openai_usage
@@ -47,8 +49,7 @@ class Responses(Protocol):
         held = (body.get("previous_response_id"), body.get("conversation"), *references[:-4:-1])
         state_ids = _ids(*held, *_compacted_histories(items))
         declared = as_objects(body.get("tools"))
-        for item in items:
-            declared = declared + as_objects(item["tools"]) if "tools" in item else declared
+        declared += [t for item in items if "tools" in item for t in as_objects(item["tools"])]
         return Request(
             api=self.api,
             model=as_text(body.get("model")),
@@ -73,7 +74,10 @@ class Responses(Protocol):
             model=as_text(body.get("model")) or None,
             usage=openai_usage(body, "input_tokens", "output_tokens"),
             state_ids=_ids(
-                body.get("id"), body.get("conversation"), *_compacted_histories(items), *items[-1:]
+                body.get("id"),
+                body.get("conversation"),
+                *_compacted_histories(items),
+                *(item for item in items[-1:] if not compacted or item.get("type") == "compaction"),
             ),
             error=error_text(body.get("error")) or ("response failed" if failed else None),
         )
@@ -109,7 +113,8 @@ def _ids(*holders: object) -> tuple[str, ...]:
 
 
 def _compacted_histories(items: list[Json]) -> list[object]:
-    return [item.get("encrypted_content") for item in items if item.get("type") == "compaction"]
+    """The newest few, which are enough to find the session."""
+    return [i.get("encrypted_content") for i in items if i.get("type") == "compaction"][-3:]
 
 
 def _read_tools(declared: list[Json]) -> Iterator[Tool]:
@@ -123,13 +128,12 @@ def _read_tools(declared: list[Json]) -> Iterator[Tool]:
 
 def _read_items(items: list[Json]) -> list[Message]:
     messages: list[Message] = []
-    for message in filter(None, map(_read_item, items)):
-        if messages and messages[-1].role == message.role == "assistant":
-            before = messages.pop()
-            message = Message(
-                "assistant", before.parts + message.parts, before.calls + message.calls
-            )
-        messages.append(message)
+    for role, run in groupby(filter(None, map(_read_item, items)), attrgetter("role")):
+        read = list(run)
+        if role == "assistant" and len(read) > 1:
+            parts = tuple(part for message in read for part in message.parts)
+            read = [Message(role, parts, tuple(call for m in read for call in m.calls))]
+        messages += read
     return messages
 
 

@@ -1,5 +1,6 @@
 """JSON as clients and upstreams really write it, read without changing what is passed on."""
 
+import gc
 import json
 import re
 from typing import Any
@@ -10,11 +11,14 @@ from proxy.errors import RequestError
 from proxy.protocols.turn import Json
 
 MAX_DEPTH = 200
+MAX_VALUES = 1_000_000
+_SLICE_BYTES = 1 << 18
 
 encode = msgspec.json.Encoder().encode
 canonical_json = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_OPENING = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -36,14 +40,29 @@ def _finite(number: str) -> float | None:
 
 
 def decode_object(data: bytes | str) -> Json | None:
+    """For JSON within a request, such as a call's arguments. None past the request's own limits."""
+    if len(data) > MAX_VALUES:
+        whole = data.encode(errors="replace") if isinstance(data, str) else data
+        if _has_too_many_values(whole):
+            return None
+    return decode_reply(data, MAX_DEPTH)
+
+
+def decode_reply(data: bytes | str, depth: int = 2 * MAX_DEPTH) -> Json | None:
+    """A reply may rightly hold millions of numbers, and repeat what its request nested."""
     try:
         value = decode(data)
     except (ValueError, RecursionError):
         return None
-    return value if isinstance(value, dict) else None
+    if not isinstance(value, dict) or (len(data) > 2 * depth and _is_deeper(value, depth)):
+        return None
+    return value
 
 
 def decode_request(data: bytes) -> Json:
+    if len(data) > MAX_VALUES and _has_too_many_values(data):
+        message = f"The body's JSON is over the limit of {MAX_VALUES:,} values"
+        raise RequestError(413, "too_many_values", message)
     try:
         body = decode(data)
     except RecursionError:
@@ -53,17 +72,40 @@ def decode_request(data: bytes) -> Json:
         raise RequestError(400, "invalid_json", f"The body is not valid JSON: {cause}") from None
     if not isinstance(body, dict):
         raise RequestError(400, "invalid_json", "The body must be a JSON object")
-    level: list[Any] = [body]
-    for _ in range(MAX_DEPTH):
-        level = [
-            child
-            for node in level
-            for child in (node.values() if type(node) is dict else node)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return body
-    raise _too_deep()
+    if _is_deeper(body, MAX_DEPTH):
+        raise _too_deep()
+    return body
+
+
+def looks_like_object(data: bytes) -> bool:
+    return bool(_OPENING.match(data))
+
+
+def _is_deeper(value: Json, depth: int) -> bool:
+    level: list[Any] = [value]
+    for _ in range(depth):
+        # The collector lists what containers hold far faster than a loop can. Text holds nothing.
+        if not (level := gc.get_referents(*level)):
+            return False
+    return any(type(child) in (dict, list) for child in level)
+
+
+def _has_too_many_values(data: bytes) -> bool:
+    """Counted before parsing, since three bytes of `[],` become sixty in memory."""
+    # Python's parser also takes UTF-16, in which this count would be wrong. No API does.
+    if b"\0" in data[:4]:
+        return True
+    values, in_text, carried = 0, False, b""
+    for start in range(0, len(data), _SLICE_BYTES):
+        piece = (carried + data[start : start + _SLICE_BYTES]).replace(b"\\\\", b"")
+        carried = b"\\" * piece.endswith(b"\\")
+        runs = piece.replace(b'\\"', b"").split(b'"')
+        structure = b"".join(runs[in_text::2])
+        values += structure.count(b",") + structure.count(b"[") + structure.count(b"{")
+        in_text ^= len(runs) % 2 == 0
+        if values > MAX_VALUES:
+            return True
+    return False
 
 
 def _too_deep() -> RequestError:

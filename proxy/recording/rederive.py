@@ -87,7 +87,6 @@ def save_current(log: Log, patterns: Patterns) -> None:
             for table in (TABLES["tool_calls"], *_KEYED_TABLES):
                 own = (table.c.session_id == session.id) & table.c.turn_id.in_(bodies)
                 connection.execute(delete(table).where(own))
-            recorder.write(connection)
+            recorder.take().write(connection)
             seen = turns.c.id.in_([logged.turn.id for logged in session.turns])
             connection.execute(update(turns).where(seen).values(extractor=version))
-        recorder.clear()

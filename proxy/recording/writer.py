@@ -1,124 +1,269 @@
-"""Writes turns behind the replies, in batches, on a thread of its own."""
+"""Writes turns behind the replies, in batches: to the log, or to the spool while it is down."""
 
 import logging
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
+from proxy.recording.batch import Batch
+from proxy.recording.errands import Errands
 from proxy.recording.extraction import Extract
 from proxy.recording.recorder import Exchange, Recorder
-from proxy.store.log import LogUnavailable, insert_sql
+from proxy.recording.spool import ServingNote, Spool, gap, store
+from proxy.sessions import strays
+from proxy.store.log import LogUnavailable
 from proxy.store.records import Turn
 
 logger = logging.getLogger(__name__)
 
 _BATCH_SECONDS = 0.2
 _BATCH_TURNS = 200
+_BATCH_BYTES = 8 << 20
 _MAX_QUEUED_BYTES = 256 << 20  # whole requests that wait for this thread
-_MAX_PENDING_BYTES = 32 << 20  # compressed rows that wait for a database that is down
-_MAX_DEFERRED = 100_000
+_MAX_HELD_BYTES = 32 << 20  # rows that neither the log nor the spool takes
 _EXCHANGE_OVERHEAD_BYTES = 4_000
+_STRAYS_AT_ONCE = 5
+_ROUNDS_BETWEEN_LOOKS = 25  # for what other processes have left in the spool
+
+Result = TypeVar("Result")
 
 
 class Writer:
     """Never blocks or fails its caller. What it cannot keep, it counts as a gap in the log."""
 
-    def __init__(self, recorder: Recorder, observe: Callable[[Turn, Extract], None]) -> None:
-        self.recorder = recorder
+    def __init__(
+        self, recorder: Recorder, observe: Callable[[Turn, Extract], None], spool: Spool
+    ) -> None:
+        self.recorder, self.spool = recorder, spool
+        self.max_spool_bytes = float("inf")
         self.problem: str | None = None
         self.lost_turns = 0
-        self._observe = observe
-        self._exchanges: deque[Exchange] = deque()
-        self._deferred: deque[tuple[str, Sequence[Any]]] = deque(maxlen=_MAX_DEFERRED)
+        self._log, self._observe = recorder.log, observe
+        self._errands = Errands()
+        recorder.ask = self._ask
+        self._waiting: deque[Exchange | tuple[str, Sequence[Any]]] = deque()
+        self._held: deque[Batch] = deque()
         self._lock = threading.Lock()
-        self._queued_bytes = 0
+        self._queued_bytes = self._unstored = 0
+        self._spooled_turns, self._spooled_bytes = spool.turns, spool.size
+        self._look_in_spool = True
+        self._strays: set[str] = set()  # sessions whose new rows may belong to another
+        self._late_link: int | None = None  # the oldest written since strays were last sought
         self._gap: tuple[float, float, int] | None = None
+        self._note: ServingNote | None = None
+        try:
+            self._note = ServingNote(spool)
+        except OSError as error:
+            logger.warning(
+                "cannot use %s (%s), so turns may be lost if the log fails; set storage.spool",
+                *(spool.folder, error.strerror),
+            )
         self._closing = threading.Event()
         self._thread = threading.Thread(target=self._run, name="log-writer", daemon=True)
         self._thread.start()
 
     @property
     def backlog(self) -> int:
-        return len(self._exchanges) + self.recorder.pending_turns
+        return self._unstored + self._spooled_turns
+
+    def expect(self, turn_id: int) -> None:
+        """To be told before a turn goes upstream."""
+        if self._note:
+            self._note.add(turn_id)
 
     def record(self, exchange: Exchange) -> None:
         exchange.size += _EXCHANGE_OVERHEAD_BYTES
         with self._lock:
+            self._unstored += 1
             if has_room := self._queued_bytes < _MAX_QUEUED_BYTES:
                 self._queued_bytes += exchange.size
-                self._exchanges.append(exchange)
+                self._waiting.append(exchange)
         if not has_room:
-            self._lose(1, exchange.turn.started_at)
+            self.lose([exchange.turn.id], exchange.turn.started_at)
 
     def defer(self, sql: str, row: Sequence[Any]) -> None:
-        self._deferred.append((sql, row))
+        self._waiting.append((sql, row))
 
-    def close(self) -> None:
-        """Flush what is left."""
+    def lose(self, turn_ids: Sequence[int], started_at: float) -> None:
+        if turn_ids:
+            with self._lock:
+                self.lost_turns += len(turn_ids)
+                first, _, lost = self._gap or (started_at, 0, 0)
+                self._gap = (min(first, started_at), time.time(), lost + len(turn_ids))
+            self._release(turn_ids)
+
+    def close(self) -> bool:
+        """Flush what is left. Returns whether every turn is stored or counted somewhere."""
         self._closing.set()
         self._thread.join()
-        if self.problem:
-            logger.error("%d turns could not be logged: %s", self.backlog, self.problem)
+        self._errands.close()
+        while self._held:
+            self._drop(self._held.popleft())
+        self._spool_gap()
+        if self._spooled_turns:
+            message = "%d turns wait in %s, and are logged at the next start"
+            logger.warning(message, self._spooled_turns, self.spool.folder)
+        if self._gap:
+            logger.error("%d turns are lost, and the report cannot say so", self._gap[2])
+        if self._note:
+            self._note.close()
+        return self._gap is None
 
     def _run(self) -> None:
-        while not self._closing.wait(_BATCH_SECONDS):
-            self._flush()
-        self._flush()
+        rounds = 0
+        while True:
+            last = self._closing.is_set()
+            self._look_in_spool |= rounds % _ROUNDS_BETWEEN_LOOKS == 0
+            try:
+                self._flush()
+            except Exception as error:
+                logger.error("the log's writer failed with %s, and goes on", type(error).__name__)
+            if last:
+                return
+            rounds += 1
+            self._closing.wait(_BATCH_SECONDS)
 
     def _flush(self) -> None:
-        # Deferred rows are taken first, so that the turns that they update are in this batch.
-        waiting = len(self._deferred)
-        for taken in range(1, len(self._exchanges) + 1):
-            # It leaves the queue only once it is pending, so that the backlog always counts it.
-            self._take(self._exchanges[0])
-            self._exchanges.popleft()
-            full = taken % _BATCH_TURNS == 0 or self.recorder.pending_bytes > _MAX_PENDING_BYTES
-            if full and not self.problem:
-                self._commit()
-        while waiting and self.recorder.pending_bytes < 2 * _MAX_PENDING_BYTES:
-            self.recorder.queue(*self._deferred.popleft())
-            waiting -= 1
-        self._commit()
+        recorder = self.recorder
+        # In the order that they came: a turn follows its links, and an update follows its turn.
+        for _ in range(len(self._waiting)):
+            if isinstance(item := self._waiting.popleft(), Exchange):
+                self._take(item)
+            else:
+                recorder.queue(*item)
+            if recorder.pending_turns >= _BATCH_TURNS or recorder.pending_bytes > _BATCH_BYTES:
+                self._store(recorder.take())
+        self._store(recorder.take())
+        if self.problem or self._look_in_spool or self._gap:
+            self._catch_up()
 
     def _take(self, exchange: Exchange) -> None:
+        turn = exchange.turn
         with self._lock:
             self._queued_bytes -= exchange.size
-        if self.problem and self.recorder.pending_bytes > _MAX_PENDING_BYTES:
-            self._lose(1, exchange.turn.started_at)
-            return
         try:
-            self._observe(exchange.turn, self.recorder.add(exchange))
+            found = self.recorder.add(exchange)
         except Exception as error:
             # The message could quote the turn, so only the fault's type is shown.
             logger.error("a turn could not be logged: %s", type(error).__name__)
-            self._lose(1, exchange.turn.started_at)
+            self.lose([turn.id], turn.started_at)
+            return
+        if exchange.may_be_stray:
+            self._strays.add(turn.session_id)
+        self._observe(turn, found)
 
-    def _commit(self) -> None:
-        with self._lock:
-            gap, self._gap = (None, self._gap) if self.problem else (self._gap, None)
-        if gap:
-            self.recorder.queue(insert_sql("gaps"), gap)
+    def _store(self, batch: Batch) -> None:
+        if not batch.entries:
+            return
+        if not self.problem:
+            try:
+                self._write(batch)
+                self._reunite_strays()
+            except LogUnavailable as error:
+                self._fail(error)
+            else:
+                self._release([turn.id for turn in batch.turns])
+                return
+        batch.dependents = []  # they hold whole requests
+        self._held.append(batch)
+        self._spool_held()
+
+    def _write(self, batch: Batch) -> None:
+        if lost := self._errands.run(partial(store, self._log, batch)):
+            logger.error("the database refused the rows of %d turns", lost)
+            self.recorder.forget_parents()
+            with self._lock:
+                self.lost_turns += lost
+        if late := batch.oldest_link:
+            self._late_link = min(late, self._late_link or late)
+            self._strays.update(turn.session_id for turn in batch.turns)
+
+    def _reunite_strays(self) -> None:
+        if self._strays or self._late_link:
+            seek = partial(strays.to_seek, self._log, tuple(self._strays), self._late_link)
+            found = self._errands.run(seek)
+            for start in range(0, len(found), _STRAYS_AT_ONCE):
+                some = found[start : start + _STRAYS_AT_ONCE]
+                self._errands.run(partial(strays.reunite, self._log, some))
+            self._strays, self._late_link = set(), None
+
+    def _spool_held(self) -> None:
+        with suppress(OSError):
+            while self._held and self._spooled_bytes < self.max_spool_bytes:
+                self._spooled_bytes += self.spool.put(self._held[0])
+                turns = self._held.popleft().turns
+                self._spooled_turns += len(turns)
+                self._release([turn.id for turn in turns])
+        if sum(batch.size for batch in self._held) > _MAX_HELD_BYTES:
+            self._drop(self._held.pop())
+            self._spool_gap()
+
+    def _drop(self, batch: Batch) -> None:
+        """Its turns. Draws and links are small, and sessions would lose their arm without them."""
+        self.lose([t.id for t in batch.turns], min((t.started_at for t in batch.turns), default=0))
+        self.recorder.forget_parents()
+        if not (others := [entry for entry in batch.entries if not entry.turn]):
+            return
+        if not self._closing.is_set():
+            self._held.append(Batch(others))
+            return
+        with suppress(OSError):
+            self.spool.put(Batch(others))
+
+    def _spool_gap(self) -> None:
+        with self._lock, suppress(OSError):
+            if self._gap:
+                self.spool.put_gap(*self._gap)
+                self._gap = None
+
+    def _catch_up(self) -> None:
+        """Oldest first. It stops when new turns pile up, and the next round goes on from there."""
         try:
-            self.recorder.commit()
+            for file in self.spool.files():
+                self._write(batch := self.spool.read(file))
+                file.unlink(missing_ok=True)
+                self._spooled_turns = max(self._spooled_turns - len(batch.turns), 0)
+                if self._queued_bytes > _MAX_QUEUED_BYTES / 2:
+                    return
+            self._spooled_bytes = 0
+            while self._held:
+                self._write(self._held[0])
+                self._release([turn.id for turn in self._held.popleft().turns])
+            self._write_gap()
+            self._reunite_strays()
+            self._errands.run(partial(self.spool.count_the_killed, self._log))
         except LogUnavailable as error:
-            if not self.problem:
-                logger.error("%s; turns are held in memory meanwhile", error)
-            self.problem = str(error)
-        except Exception as error:
-            # A row that the database will never take must not block all those behind it.
-            logger.error("a batch of turns could not be logged: %s", type(error).__name__)
-            self._lose(self.recorder.pending_turns, time.time())
-            self.recorder.clear()
-        else:
-            if self.problem:
-                logger.warning("the log is being written again")
-                self.problem = None
-                self._commit()
+            self._fail(error)
+            return
+        if self.problem:
+            logger.warning("the log is being written again")
+        self.problem, self._look_in_spool, self._spooled_turns = None, False, 0
 
-    def _lose(self, turns: int, started_at: float) -> None:
+    def _write_gap(self) -> None:
         with self._lock:
-            self.lost_turns += turns
-            first, _, lost = self._gap or (started_at, 0, 0)
-            self._gap = (first, time.time(), lost + turns)
+            lost, self._gap = self._gap, None
+        if lost:
+            self._held.append(batch := Batch([gap(*lost)]))
+            self._write(batch)
+            self._held.pop()
+
+    def _fail(self, error: LogUnavailable) -> None:
+        if not self.problem:
+            logger.error("%s; turns wait in %s meanwhile", error, self.spool.folder)
+        self.problem = str(error)
+
+    def _ask(self, question: Callable[[], Result]) -> Result:
+        if self.problem:
+            raise LogUnavailable(self.problem)
+        return self._errands.run(question)
+
+    def _release(self, turn_ids: Sequence[int]) -> None:
+        with self._lock:
+            self._unstored -= len(turn_ids)
+        for turn_id in turn_ids if self._note else ():
+            assert self._note
+            self._note.remove(turn_id)

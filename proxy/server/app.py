@@ -64,7 +64,14 @@ async def _serve(gateway: Gateway, handler: Handler, http: web.Request) -> web.S
             gateway, http, access.admit(http.headers, gateway.config.server, gateway.keys)
         )
     except RequestError as error:
-        return _refusal(http, error)
+        response = _refusal(http, error)
+        if error.status == 408 and http.transport:
+            # aiohttp would go on waiting for the rest of the body.
+            response.force_close()
+            await response.prepare(http)
+            await response.write_eof()
+            http.transport.close()
+        return response
     except Exception as error:
         # The frames say where; the message could quote a prompt or a key.
         frames = "".join(traceback.format_tb(error.__traceback__))

@@ -16,11 +16,12 @@ from proxy.server.gateway import Gateway
 from proxy.sessions.matching import ResolvedSession
 from proxy.sessions.tracking import ReplyLinks
 from proxy.store.records import Turn, new_turn_id
-from proxy.upstream.relay import Relay, RelayResult
+from proxy.upstream.relay import Relay, RelayFailure, RelayResult, TranslatorFailure
 from proxy.upstream.shaping import Outgoing
 
 # A fallback could do better than these. Any other refusal is about the request itself.
 _OUTAGE_STATUSES = frozenset({401, 402, 403, 404, 408, 429})
+_TRANSLATOR_TRIES = 2
 
 
 class PlannedRequest(Struct):
@@ -33,6 +34,7 @@ class PlannedRequest(Struct):
     blind: bool
     logged: bool
     subroute: str = ""  # such as /compact
+    may_be_stray: bool = False
 
 
 class Attempt:
@@ -47,13 +49,36 @@ class Attempt:
         turn.translated = not route.upstream.speaks(turn.api)
         self._outgoing: Outgoing | None = None
         self._own_headers = {"x-netlift-session": plan.session.id} if plan.logged else {}
-        session, guarded = plan.session, bool(gateway.keys)
         self._links = ReplyLinks(
-            gateway.index, session, plan.request, turn, self._shown_model, guarded=guarded
+            gateway.index,
+            plan.session,
+            plan.request,
+            turn,
+            self._shown_model,
+            guarded=bool(gateway.keys),
+            logged=plan.logged,
         )
 
     async def run(self, *, has_fallback: bool = False) -> web.StreamResponse:
         """The turn gets a `fallback_id` if the fallback should answer instead."""
+        if self._plan.logged:
+            self._gateway.writer.expect(self._turn.id)
+        try:
+            result = await self._answer()
+        except Exception as error:
+            # Our own fault is not the arm's, but the turn must not go missing.
+            failure = RelayFailure("aborted", f"netlift failed ({type(error).__name__})")
+            await self.log(RelayResult(failure=failure))
+            raise
+        await self.log(result, has_fallback=has_fallback)
+        if result.response is None:
+            raise asyncio.CancelledError
+        if result.last_event:
+            with suppress(ConnectionError):
+                await result.response.write(result.last_event)
+        return result.response
+
+    async def _answer(self) -> RelayResult:
         self._outgoing = outgoing = self._prepare()
         result = await self._relay()
         # A refusal has not gone out yet, so the client need never see one that can be mended.
@@ -63,13 +88,7 @@ class Attempt:
             result.first_byte_ms = result.first_byte_ms and result.first_byte_ms + waited
         if outgoing and (refusal := _refusal(result)) and (words := outgoing.reworded(*refusal)):
             result.response = self._own_response(*words)
-        await self.log(result, has_fallback=has_fallback)
-        if result.response is None:
-            raise asyncio.CancelledError
-        if result.last_event:
-            with suppress(ConnectionError):
-                await result.response.write(result.last_event)
-        return result.response
+        return result
 
     async def log(self, result: RelayResult, *, has_fallback: bool = False) -> None:
         """Log the turn, and commit what lets the client's next request find its session."""
@@ -90,16 +109,22 @@ class Attempt:
         turn.set_usage(Usage() if invented else reply.usage)
         outage = (turn.status or 0) >= 500 or turn.status in _OUTAGE_STATUSES
         # An answer is never restarted once output has gone out.
-        if has_fallback and turn.failed and outage and not result.streamed:
+        unserved = turn.failed or isinstance(result.failure, TranslatorFailure)
+        if has_fallback and unserved and outage and not result.streamed:
             turn.fallback_id = new_turn_id()
         if not plan.logged:
+            await self._links.add(body, reply, True)
             return
         size = len(plan.raw) + sum(len(part) for m in reply.messages for part in m.parts)
-        self._gateway.writer.record(Exchange(turn, plan.request, result.body, size))
+        exchange = Exchange(turn, plan.request, result.body, size, plan.may_be_stray)
         retries = []
         if turn.ending != "complete" and not turn.fallback_id:
             retries = self._gateway.sessions.note_failure(plan.session, turn.id)
-        await self._links.add(reply, True, retries)
+        try:
+            await self._links.add(body, reply, True, retries)
+        finally:
+            # After its links, so that a turn in the log always has them.
+            self._gateway.writer.record(exchange)
 
     def _prepare(self) -> Outgoing | None:
         """None for a request that no experiment claims, and that goes as it is."""
@@ -117,13 +142,39 @@ class Attempt:
             body = self._protocol.error_body(error.status, error.code, str(error))
             response = self._own_response(error.status, wire.encode(body))
             return RelayResult(response, error.status, body=body)
+        if not (outgoing and outgoing.translated and not plan.subroute):
+            return await self._relay_once(translated=False)
+        translator = self._gateway.upstreams.translator
+        for _ in range(_TRANSLATOR_TRIES):
+            try:
+                # Before the clock starts, since the wait is not the model's.
+                await translator.start()
+            except aiohttp.ClientError:
+                continue
+            except asyncio.CancelledError:
+                return RelayResult()
+            result = await self._relay_once(translated=True)
+            if result.streamed or not isinstance(result.failure, TranslatorFailure):
+                return result
+            with suppress(asyncio.CancelledError):
+                await translator.settle()
+                continue
+            return RelayResult()
+        failure = TranslatorFailure()
+        body = self._protocol.error_body(failure.status, failure.code, str(failure))
+        response = self._own_response(failure.status, wire.encode(body))
+        return RelayResult(response, failure.status, failure=failure)
+
+    async def _relay_once(self, *, translated: bool) -> RelayResult:
+        plan, outgoing = self._plan, self._outgoing
         relay = Relay(
             self._protocol,
             self._gateway.config.server,
             self._gateway.key_masker,
             self._shown_model,
-            self._links.add if plan.logged else None,
+            self._links.add,
             hide_usage=bool(outgoing and outgoing.usage_added),
+            translated=translated,
         )
         return await relay.run(self._send, plan.http, self._own_headers, plan.request.stream)
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Callable
+from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -10,28 +12,43 @@ from proxy.config.serving import Server
 from proxy.errors import RequestError
 from proxy.protocols import wire
 
+_LARGE_BODY_BYTES = 1 << 20
+
 _arriving: dict[int, web.Request] = {}
+
+Result = TypeVar("Result")
 
 
 async def read_body(http: web.Request, server: Server) -> bytes:
     """The limit applies after decompression, and is checked before the body is held."""
-    limit = server.max_body_mb * 2**20
+    limit, content = server.max_body_mb * 2**20, http.content
     chunks: list[bytes] = []
-    size = 0
+    size, due = 0, time.monotonic() + server.turn_timeout.total_seconds()
     _arriving[id(http)] = http
     try:
         while max(size, http.content_length or 0) <= limit:
-            if not (chunk := await http.content.readany()):
+            if not (chunk := content.read_nowait()) and not content.at_eof():
+                patience = min(server.idle_timeout.total_seconds(), due - time.monotonic())
+                async with asyncio.timeout(patience):
+                    chunk = await content.readany()
+            if not chunk:
                 return b"".join(chunks)
             chunks.append(chunk)
             size += len(chunk)
     except (web.RequestPayloadError, HttpProcessingError):
         message = "The body does not match its Content-Encoding or Content-Length"
         raise RequestError(400, "invalid_body", message) from None
+    except TimeoutError:
+        message = "The body did not arrive within server.idle_timeout or server.turn_timeout"
+        raise RequestError(408, "request_timeout", message) from None
     finally:
         del _arriving[id(http)]
     message = f"The body is over the size limit of {server.max_body_mb:g} MB (server.max_body_mb)"
     raise RequestError(413, "request_too_large", message)
+
+
+async def off_loop_if_large(read: Callable[[bytes], Result], body: bytes) -> Result:
+    return await asyncio.to_thread(read, body) if len(body) > _LARGE_BODY_BYTES else read(body)
 
 
 async def finish_uploads(seconds: float) -> None:

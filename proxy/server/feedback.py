@@ -35,7 +35,9 @@ async def post(gateway: Gateway, http: web.Request, requester: Requester) -> web
     session, outcomes = _session(body, requester.session_name), _outcomes(body)
     keys = [name_key(requester.user, session), state_key(requester.user, session)]
     found = await gateway.index.look_up(keys)
-    link = max((link for links in found.links.values() for link in links), default=None)
+    link = max(
+        (link for links in found.links.values() for link in links if link.session_id), default=None
+    )
     try:
         if link is None and gateway.index.problem:
             raise Unavailable

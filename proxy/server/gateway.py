@@ -12,13 +12,15 @@ from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.masking import Masker
 from proxy.recording.recorder import Recorder
+from proxy.recording.spool import Spool
 from proxy.recording.writer import Writer
 from proxy.server.metrics import Metrics
 from proxy.sessions.index import SessionIndex, Unavailable
+from proxy.sessions.ownership import Ownership
 from proxy.sessions.tracking import SessionTracker
 from proxy.store.drivers import Driver
 from proxy.store.epochs import Epoch, configured_epoch
-from proxy.store.log import Log
+from proxy.store.log import Log, LogUnavailable
 from proxy.store.records import ClientKey
 from proxy.upstream.connections import Upstreams
 
@@ -66,9 +68,14 @@ class Gateway:
         self.keys: dict[str, ClientKey] = {}
         self.metrics = Metrics()
         self.upstreams = Upstreams(config.server)
-        self.writer = Writer(Recorder(log, Masker(guess=False)), self.metrics.observe)
+        spool = Spool(config.storage.spool_folder)
+        # Read first, since the writer starts to empty it.
+        links, assignments = spool.sessions()
+        self.writer = Writer(Recorder(log, Masker(guess=False)), self.metrics.observe, spool)
         self.index = SessionIndex(driver, self.writer)
+        self.index.take_over(links, assignments)
         self.sessions = SessionTracker(self.index)
+        self.ownership = Ownership(self.index)
         self.enroller = Enroller(self.index, self.metrics.count_session)
         self.epochs = self.enroller.epochs
         self.config_problem: str | None = None
@@ -77,6 +84,7 @@ class Gateway:
         self._log_file = _identity(log.path)
         self._log_moved: str | None = None
         self._loaded_stamp = self._config_stamp()
+        self._reload_waits = False  # for the database, which must store its epochs
         self._reload_wanted = asyncio.Event()
         self._use(config)
 
@@ -104,10 +112,19 @@ class Gateway:
     async def _reload(self) -> None:
         """Requests in flight keep the routes that they have."""
         self._loaded_stamp = self._config_stamp()
+        waited, self._reload_waits = self._reload_waits, False
         try:
             config = await asyncio.to_thread(load_config, self._path)
             self._refuse_restart_only_changes(config)
+            if not await self.index.can_read():
+                raise LogUnavailable("cannot read the database")
             self.epochs |= await asyncio.to_thread(adopt, config, self.log)
+        except LogUnavailable as error:
+            if not waited:
+                logger.error("the new config is refused until the database is back: %s", error)
+            # No session may be drawn by the old weights meanwhile.
+            self.index.fail(str(error))
+            self._reload_waits, self.config_problem = True, str(error)
         except Exception as error:
             # Whatever the fault, the watch must go on: pauses and revoked keys arrive by it.
             known = isinstance(error, NetliftError)
@@ -124,11 +141,13 @@ class Gateway:
                 await asyncio.wait_for(self._reload_wanted.wait(), _POLL_SECONDS)
             # An editor may be halfway through saving, so the file must first hold still.
             previous, stamp = stamp, self._config_stamp()
-            if self._reload_wanted.is_set() or stamp == previous != self._loaded_stamp:
+            changed = stamp == previous != self._loaded_stamp
+            if self._reload_wanted.is_set() or changed or self._reload_waits:
                 self._reload_wanted.clear()
                 await self._reload()
             with suppress(Unavailable):
-                await self.index.check()
+                if not self._reload_waits and stamp == self._loaded_stamp:
+                    await self.index.check()
             await self.refresh()
             self._check_log_file()
             self.publish_health()
@@ -138,13 +157,16 @@ class Gateway:
         self.metrics.lost_turns.set(self.writer.lost_turns)
         self.metrics.degraded.set(self.log_problem is not None)
 
-    async def close(self) -> None:
+    async def close(self) -> bool:
+        """Returns whether every turn is stored or counted somewhere."""
         await self.upstreams.close()
-        await asyncio.to_thread(self.writer.close)
+        return await asyncio.to_thread(self.writer.close)
 
     def _use(self, config: Config) -> None:
         self.config, self.config_problem = config, None
         self._told: set[str] = set()
+        self.writer.max_spool_bytes = config.storage.max_spool_mb * 2**20
+        self.ownership.shared = config.server.shared_ids
         keys = upstream_keys(config)
         self.key_masker = Masker(keys, guess=False)
         self.writer.recorder.masker = Masker(keys, guess=config.storage.mask_secrets)
@@ -168,7 +190,10 @@ class Gateway:
     def _refuse_restart_only_changes(self, config: Config) -> None:
         old, new = self.config.server, config.server
         changed = [f"server.{k}" for k in _FIXED_AT_START if getattr(old, k) != getattr(new, k)]
-        changed += ["storage.url"] * (config.storage.url != self.config.storage.url)
+        if config.storage.url != self.config.storage.url:
+            changed.append("storage.url")
+        elif config.storage.spool != self.config.storage.spool:
+            changed.append("storage.spool")
         # The child process that acts on each is started only if the config calls for it.
         if config.storage.retention and not self.config.storage.retention:
             changed.append("storage.retention")

@@ -98,6 +98,8 @@ async def _serve(
             build_app(gateway),
             handler_cancellation=True,
             access_log=None,
+            # It also ends a connection whose headers never finish.
+            keepalive_timeout=max(config.server.idle_timeout.total_seconds(), 2),
             shutdown_timeout=max(config.server.drain_timeout.total_seconds() / 2, 0.01),
             max_line_size=1 << 15,
             max_field_size=1 << 15,
@@ -127,8 +129,10 @@ async def _serve(
             await runner.cleanup()
         finally:
             watcher.cancel()
-            await gateway.close()
+            accounted_for = await gateway.close()
             await driver.close()
+    if not accounted_for:
+        raise NetliftError("neither the log nor storage.spool could be written, so turns were lost")
 
 
 def _handle_signals(gateway: Gateway, runner: web.AppRunner, stop: asyncio.Event) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from aiohttp import web
 from msgspec import structs
@@ -12,17 +13,18 @@ from proxy.assignment.enrolment import ClaimedRequest
 from proxy.assignment.routing import Route
 from proxy.config import Api
 from proxy.errors import RequestError
-from proxy.protocols import PROTOCOLS, wire
+from proxy.protocols import PROTOCOLS, references, wire
+from proxy.protocols.references import StoredIds
 from proxy.protocols.turn import Request
 from proxy.server.access import MAX_NAME_CHARS
 from proxy.server.attempt import Attempt, PlannedRequest
-from proxy.server.bodies import read_body
+from proxy.server.bodies import off_loop_if_large, read_body
 from proxy.server.gateway import Gateway
 from proxy.sessions.matching import Requester
 from proxy.store.records import Turn, new_turn_id
 from proxy.upstream.relay import RelayResult
 
-_LARGE_BODY_BYTES = 1 << 20
+MAX_ITEMS = 50_000  # messages or tools; a window of a million tokens holds a fifth of that
 
 
 async def serve_turn(
@@ -55,21 +57,21 @@ async def plan_request(
     api: Api,
     raw: bytes,
     subroute: str = "",
+    *,
+    is_turn: bool = True,
 ) -> tuple[PlannedRequest, list[Route], Turn]:
-    """Find the session and its arm. A requester who opts out leaves nothing in the log."""
+    """Find the session and its arm. Only a turn that is not opted out can cause a draw."""
     started_at = time.time()
-    if len(raw) > _LARGE_BODY_BYTES:
-        request = await asyncio.to_thread(_read_request, api, raw)
-    else:
-        request = _read_request(api, raw)
+    request = await off_loop_if_large(partial(_read_request, api), raw)
     config = gateway.config
     experiment = config.claimant(request.model)
     routes = [] if experiment else [routing.default_route(config, request.model)]
     caller = clients.identify({name.lower(): v for name, v in http.headers.items()}, request)
     if subroute or request.compacts:
         caller = structs.replace(caller, kind="compaction")
-    if gateway.keys and request.state_ids:
-        await gateway.sessions.refuse_foreign_state(requester, request)
+    if gateway.keys:
+        named = await off_loop_if_large(lambda _: _stored_ids(request), raw)
+        await gateway.ownership.require(requester.user, named)
     session = await gateway.sessions.find(requester, caller, request, raw)
     label = requester.session_name or next(iter(caller.session_ids[-1:]), None)
     turn = Turn(
@@ -83,19 +85,25 @@ async def plan_request(
         user_name=requester.user,
         client=caller.client,
         label=label and _storable(label),
-        anchor_id=session.anchor.turn_id if session.anchor else None,
+        anchor_id=(session.anchor and session.anchor.turn_id) or None,
         new_from=session.new_from,
     )
-    if requester.opt_out:
+    if not is_turn:
+        requester = requester._replace(opt_out=True)
+    elif requester.opt_out:
         await gateway.sessions.note_opt_out(caller)
     else:
         await gateway.sessions.link_new_names(session, turn.id)
+    unplaced = False
     if experiment:
         settings = config.experiments[experiment]
         claimed = ClaimedRequest(
             experiment, settings, requester, caller, request, session, started_at
         )
         assignment = await gateway.enroller.assignment_for(claimed)
+        unplaced = assignment.exclusion in ("outage", "history")
+        if unplaced and session.is_new and not requester.opt_out:
+            gateway.sessions.note_stray(session, turn.id)
         turn.ambiguous = any(
             experiment in rival and rival[experiment].arm != assignment.arm
             for rival in session.rivals
@@ -108,18 +116,33 @@ async def plan_request(
             holder=claimed.holder,
         )
     blind = experiment is not None and config.experiments[experiment].blind
-    plan = PlannedRequest(http, raw, request, session, blind, not requester.opt_out, subroute)
+    plan = PlannedRequest(
+        http, raw, request, session, blind, not requester.opt_out, subroute, unplaced
+    )
     return plan, routes, turn
 
 
 def _read_request(api: Api, raw: bytes) -> Request:
-    request = PROTOCOLS[api].read_request(wire.decode_request(raw))
+    body, protocol = wire.decode_request(raw), PROTOCOLS[api]
+    for field in (*protocol.list_fields, *protocol.prompt_fields):
+        if isinstance(items := body.get(field), list) and len(items) > MAX_ITEMS:
+            message = f'"{field}" is over the limit of {MAX_ITEMS:,} entries'
+            raise RequestError(400, "too_many_items", message)
+    request = protocol.read_request(body)
     if not request.model:
         raise RequestError(400, "missing_model", 'The body must name a "model", as a string')
     if len(request.model) > MAX_NAME_CHARS or not request.model.isprintable():
         message = f"A model name is at most {MAX_NAME_CHARS} printable characters"
         raise RequestError(400, "invalid_model", message)
     return request
+
+
+def _stored_ids(request: Request) -> StoredIds:
+    named = references.named_in_request(request.body)
+    if request.api == "responses":
+        return named
+    # These APIs have no such fields, so a client may use them for names of its own.
+    return StoredIds(items=named.state + named.items, files=named.files)
 
 
 def _storable(label: str) -> str:

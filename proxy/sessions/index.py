@@ -8,7 +8,7 @@ import asyncio
 import logging
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 
@@ -18,12 +18,13 @@ from msgspec import structs
 from proxy.sessions.matching import Lookup
 from proxy.store.drivers import Driver, Rows
 from proxy.store.epochs import Epoch
-from proxy.store.log import insert_sql
+from proxy.store.log import insert_sql, is_statements_fault
 from proxy.store.records import LINKS_PER_KEY, Assignment, ClientKey, Link
 
 logger = logging.getLogger(__name__)
 
 _CATCH_UP_SECONDS = 30
+_ROWS_AT_ONCE = 200  # SQLite joins at most 500 queries
 _REMEMBERED_LINKS = 20_000
 _REMEMBERED_SESSIONS = 5_000
 
@@ -67,11 +68,23 @@ class BackgroundWriter(Protocol):
 
 
 @lru_cache(maxsize=256)
-def _lookup_sql(keys: int, links: int) -> str:
-    newest = f"SELECT * FROM links WHERE key = ? ORDER BY turn_id DESC LIMIT {links}"
-    found = " UNION ALL ".join(f"SELECT * FROM ({newest}) AS k{n}" for n in range(keys))
-    joined = f"({found}) AS l LEFT JOIN assignments AS a ON a.session_id = l.session_id"
-    return f"SELECT l.*, {_ASSIGNMENT} FROM {joined}"
+def _lookup_sql(keys: int, links: int, is_sqlite: bool) -> str:
+    newest = f"SELECT * FROM links WHERE key = {{}} ORDER BY turn_id DESC LIMIT {links}"
+    if is_sqlite:
+        each = (f"SELECT * FROM ({newest.format('?')}) AS k{n}" for n in range(keys))
+        found = f"({' UNION ALL '.join(each)}) AS l"
+    else:
+        wanted = f"(VALUES {', '.join(['(?)'] * keys)}) AS k (key)"
+        found = f"{wanted} CROSS JOIN LATERAL ({newest.format('k.key')}) AS l"
+    session = "coalesce(s.home, l.session_id)"
+    return f"""
+        SELECT l.key, l.turn_id, {session}, l.upstream, l.model, {_ASSIGNMENT} FROM {found}
+        LEFT JOIN strays AS s ON s.session_id = l.session_id
+        LEFT JOIN assignments AS a ON a.session_id = {session}"""
+
+
+def _in_parts(items: Sequence[Value]) -> Iterator[Sequence[Value]]:
+    return (items[start : start + _ROWS_AT_ONCE] for start in range(0, len(items), _ROWS_AT_ONCE))
 
 
 class SessionIndex:
@@ -80,16 +93,18 @@ class SessionIndex:
         self._driver = driver
         self._writer = writer
         self._readable = True
-        self._behind_until = 0.0  # memory may know things that the database does not yet
+        self._behind_until = 0.0
         self._links: OrderedDict[bytes, Link] = OrderedDict()
         self._assignments: OrderedDict[str, dict[str, Assignment]] = OrderedDict()
 
     async def look_up(self, keys: Sequence[bytes], links_per_key: int = LINKS_PER_KEY) -> Lookup:
-        found = Lookup()
+        found, sqlite = Lookup(), self._driver.is_sqlite
+        rows: list[Sequence[Any]] = []
         try:
-            rows = await self._read(_lookup_sql(len(keys), links_per_key), keys) if keys else ()
+            for part in _in_parts(list(dict.fromkeys(keys))):
+                rows += await self._read(_lookup_sql(len(part), links_per_key, sqlite), part)
         except Unavailable:
-            rows = ()
+            found.complete = False
         for row in rows:
             link = Link(*row[:5])
             # A session in several experiments has a row for each.
@@ -97,13 +112,26 @@ class SessionIndex:
                 links.append(link)
             if row[5] is not None:
                 found.assignments.setdefault(link.session_id, {})[row[6]] = Assignment(*row[5:])
-        if self.problem or time.monotonic() < self._behind_until:
+        found.lags = not found.complete or self._is_behind
+        if found.lags:
             for link in filter(None, map(self._links.get, keys)):
-                if link not in (links := found.links.setdefault(link.key, [])):
+                links = found.links.setdefault(link.key, [])
+                if all(stored.turn_id != link.turn_id for stored in links):
                     links.append(link)
-                stored = found.assignments.get(link.session_id, {})
-                found.assignments[link.session_id] = self.recall(link.session_id) | stored
+                    stored = found.assignments.get(link.session_id, {})
+                    found.assignments[link.session_id] = self.recall(link.session_id) | stored
         return found
+
+    async def present(self, keys: Sequence[bytes]) -> tuple[set[bytes], bool]:
+        """Those that have a link, and whether the database could say so of the rest."""
+        found = {key for key in keys if key in self._links}
+        try:
+            for part in _in_parts([key for key in keys if key not in found]):
+                sql = f"SELECT DISTINCT key FROM links WHERE key IN ({', '.join('?' * len(part))})"
+                found.update(key for (key,) in await self._read(sql, part))
+        except Unavailable:
+            return found, False
+        return found, True
 
     async def own_links(self, key: bytes, session_id: str) -> list[Link]:
         """One session's newest links, of a key that many sessions have."""
@@ -141,15 +169,31 @@ class SessionIndex:
         self._writer.defer(insert_sql("assignments"), structs.astuple(assignment))
 
     async def link(self, links: Sequence[Link]) -> None:
-        for link in links:
-            _keep(self._links, link.key, link, _REMEMBERED_LINKS)
+        self.remember_links(links)
         try:
-            await self._write(insert_sql("links", len(links)), [v for link in links for v in link])
+            for part in _in_parts(links):
+                await self._write(insert_sql("links", len(part)), [v for row in part for v in row])
         except (Unavailable, asyncio.CancelledError) as interruption:
             for link in links:
                 self._writer.defer(insert_sql("links"), link)
+            self.fall_behind()
             if not isinstance(interruption, Unavailable):
                 raise
+
+    def remember_links(self, links: Iterable[Link]) -> None:
+        for link in links:
+            _keep(self._links, link.key, link, _REMEMBERED_LINKS)
+
+    def take_over(self, links: Sequence[Link], assignments: Sequence[Assignment]) -> None:
+        """From an earlier process, which could not write them."""
+        self.remember_links(links)
+        for assignment in assignments:
+            self.remember(assignment)
+        if links:
+            self.fall_behind()
+
+    def defer(self, sql: str, row: Sequence[Any]) -> None:
+        self._writer.defer(sql, row)
 
     async def unlink(self, link: Link) -> bool:
         """Whether it was this call that removed the link."""
@@ -171,17 +215,35 @@ class SessionIndex:
     async def client_keys(self) -> dict[str, ClientKey]:
         return {row[0]: ClientKey(*row) for row in await self._read(_KEYS)}
 
+    async def can_read(self) -> bool:
+        """Tries even a database that has failed."""
+        try:
+            await self._attempt("read", "SELECT 1 FROM links LIMIT 1", ())
+        except Unavailable:
+            return False
+        self._readable = True
+        return True
+
     async def check(self) -> None:
         """See whether a failed database is back, so that no request has to wait to find out."""
-        if not self.problem:
-            return
-        await self._attempt("read", "SELECT 1 FROM links LIMIT 1", ())
-        self._readable = True
-        if not self._writer.problem:
+        if self.problem and await self.can_read() and not self._writer.problem:
             await self._attempt("write", "DELETE FROM links WHERE key = ?", (b"",))
             logger.warning("the database is back; new sessions are enrolled again")
             self.problem = None
-            self._behind_until = time.monotonic() + _CATCH_UP_SECONDS
+            self.fall_behind()
+
+    def fail(self, problem: str) -> None:
+        if not self.problem:
+            logger.error("%s; new sessions go to the control, unenrolled", problem)
+        self.problem = problem
+
+    def fall_behind(self) -> None:
+        """For a while, memory may know things that the database does not."""
+        self._behind_until = time.monotonic() + _CATCH_UP_SECONDS
+
+    @property
+    def _is_behind(self) -> bool:
+        return bool(self.problem or self._writer.problem) or time.monotonic() < self._behind_until
 
     async def _read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
         if not self._readable:
@@ -198,11 +260,13 @@ class SessionIndex:
         try:
             return await run(sql, parameters)
         except Exception as error:
-            problem = f"cannot {action} the database: {str(error) or type(error).__name__}"
-            if not self.problem:
-                logger.error("%s; new sessions go to the control, unenrolled", problem)
-            self.problem = problem
-            self._readable &= action != "read"
+            if is_statements_fault(error):
+                # One odd request must not look like an outage, which would move other sessions.
+                logger.error("the database refused a statement: %s", type(error).__name__)
+            else:
+                cause = str(error).partition("\n")[0] or type(error).__name__
+                self.fail(f"cannot {action} the database: {cause}")
+                self._readable &= action != "read"
             raise Unavailable from None
 
 

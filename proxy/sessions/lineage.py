@@ -9,6 +9,7 @@ has more is crowded: it shows who might fit, and nothing about who does not.
 import re
 from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
+from itertools import islice
 
 from msgspec import Struct
 
@@ -19,6 +20,7 @@ from proxy.store.records import LINKS_PER_KEY, Link, link_key
 _OLDER_MESSAGE_WEIGHT = 0.4
 _DEPTH_WEIGHT = 0.3  # trimming can move a message to where another session had the same one
 _MAX_CALL_KEYS = 8
+_EMPTY_REPLIES = 30
 # Some servers count their calls (call_0, list_dir:0), so the id alone says nothing.
 _COUNTED_ID = re.compile(r".{0,7}|.*[:_.-]\d{1,3}", re.DOTALL)
 _STOCK_PHRASE = re.compile(r"\D{0,24}|.{0,3}")
@@ -46,12 +48,13 @@ def reply_keys(user: str | None, history: Sequence[Message], reply: Message) -> 
 def probes(user: str | None, history: Sequence[Message], newest: int) -> list[Probe]:
     """For the `newest` assistant messages, newest first."""
     found: list[Probe] = []
-    for index in reversed(range(len(history))):
-        if history[index].role == "assistant":
-            probe = _probe(user, history, index, history[index])
-            found += [probe] if probe.keys else []
-            if len(found) == newest:
-                break
+    replies = (i for i in reversed(range(len(history))) if history[i].role == "assistant")
+    # An empty reply may have no key, and each try costs a pass over the history.
+    for index in islice(replies, newest + _EMPTY_REPLIES):
+        probe = _probe(user, history, index, history[index])
+        found += [probe] if probe.keys else []
+        if len(found) == newest:
+            break
     if found:
         return found
     # A client may trim a call and keep its result.

@@ -65,6 +65,8 @@ class Lookup(Struct):
     match: Match | None = None  # the session that the history fits best
     own_links: dict[bytes, list[Link]] = {}  # the likely session's, of keys that many have
     retries: list[Link] = []  # failed turns that had this very body, newest first
+    complete: bool = True  # false if the database did not answer
+    lags: bool = False  # other replicas may hold links that the database lacks
 
     def newest(self, keys: Iterable[bytes]) -> Link | None:
         """The newest link of the first key that has any."""
@@ -84,6 +86,9 @@ class ResolvedSession(Struct):
     retry_key: bytes | None = None  # set if nothing but its body could identify a retry
     retry_of: Link | None = None
     is_new: bool = False
+    has_relayed_reply: bool = False
+    clues: Clues | None = None
+    holder: str | None = None  # the upstream that gave the reply that it continues
 
 
 def name_key(user: str | None, name: str) -> bytes:
@@ -141,7 +146,7 @@ def decide(clues: Clues, found: Lookup, continued: Container[int]) -> ResolvedSe
     holders = _holders(found, clues.states)
     planned = found.newest(clues.plans + clues.planners)
     ancestor = planned.session_id if planned else _ancestor(holders, match, continued)
-    session = ResolvedSession("", clues.after_last_reply)
+    session = ResolvedSession("", clues.after_last_reply, clues=clues)
     # A resumed conversation may announce its new id with a side request before it shows itself.
     if named and (clues.explicit or not ancestor or _has_begun(found, named.session_id)):
         session.id = named.session_id
@@ -167,7 +172,13 @@ def decide(clues: Clues, found: Lookup, continued: Container[int]) -> ResolvedSe
     probed = None if session.is_new else lineage.anchor(clues.probes, links, session.id)
     if probed and (not session.anchor or probed[1].turn_id > session.anchor.turn_id):
         session.new_from, session.anchor = probed[0].index + 1, probed[1]
+    session.has_relayed_reply = session.anchor is not None
+    held = session.anchor or found.newest(clues.states)
+    session.holder = held.upstream if held else None
     session.retry_key = None if session.anchor else clues.retry
+    if found.lags and session.anchor and session.new_from < clues.after_last_reply:
+        # Another replica gave the replies since, and has logged what came between them.
+        session.new_from, session.anchor, session.retry_key = clues.after_last_reply, None, None
     session.names = [key for key in clues.names if not _leads_to(found, key, session.id)]
     if session.is_new:
         # Clients may send our own id back.
@@ -178,7 +189,7 @@ def decide(clues: Clues, found: Lookup, continued: Container[int]) -> ResolvedSe
 def _holders(found: Lookup, keys: list[bytes]) -> dict[str, Link]:
     """Each session's newest link, of the first key that has any."""
     links = next((found.links[key] for key in keys if key in found.links), [])
-    return {link.session_id: link for link in sorted(links)}
+    return {link.session_id: link for link in sorted(links) if link.session_id}
 
 
 def _ancestor(

@@ -40,4 +40,4 @@ def _linked(connection: Connection, name: str) -> set[str]:
         query = select(links.key, links.session_id).order_by(links.turn_id)
         rows = connection.execute(query.where(links.key.in_(keys[start : start + _KEYS_AT_ONCE])))
         newest |= dict(rows.all())
-    return set(newest.values())
+    return set(newest.values()) - {""}

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from cachetools import LRUCache, TTLCache
 
 from proxy.clients import Caller, plan_name, proposed_plans
-from proxy.errors import RequestError
-from proxy.protocols import wire
-from proxy.protocols.turn import Message, Reply, Request
-from proxy.sessions import lineage, matching
+from proxy.protocols import references
+from proxy.protocols.references import StoredIds
+from proxy.protocols.turn import Json, Message, Reply, Request
+from proxy.sessions import lineage, matching, strays
 from proxy.sessions.index import SessionIndex
-from proxy.sessions.matching import Clues, Lookup, Requester, ResolvedSession, owned_key, state_key
+from proxy.sessions.matching import Clues, Lookup, Requester, ResolvedSession, state_key
+from proxy.sessions.ownership import owner_links
 from proxy.store.records import LINKS_PER_KEY, Link, Turn, first_turn_id_at
 
 RETRY_SECONDS = 300
@@ -49,19 +50,17 @@ class SessionTracker:
             await self._index.link([Link(key, turn_id, session.id) for key in session.names])
             session.names = []
 
+    def note_stray(self, session: ResolvedSession, turn_id: int) -> None:
+        """For a new session that was not enrolled, and may be part of one that the log lacks."""
+        if clues := session.clues:
+            self._index.defer(*strays.note(session.id, turn_id, clues))
+
     async def note_opt_out(self, caller: Caller) -> None:
         """Only a hash of the client's id for the session is kept, with no user and no time."""
         keys = map(matching.opt_out_key, caller.session_ids)
         if new := [key for key in keys if key not in self._opted_out]:
             self._opted_out.update(dict.fromkeys(new))
             await self._index.link([Link(key, 0, "") for key in new])
-
-    async def refuse_foreign_state(self, requester: Requester, request: Request) -> None:
-        """The upstream's key is shared, so it would continue anyone's response for anyone."""
-        pairs = [(state_key(requester.user, s), owned_key(s)) for s in request.state_ids]
-        found = await self._index.look_up([key for pair in pairs for key in pair])
-        if any(owned in found.links and own not in found.links for own, owned in pairs):
-            raise RequestError(404, "not_found", "No response or conversation of yours has this id")
 
     def note_failure(self, session: ResolvedSession, turn_id: int) -> list[Link]:
         """Let a retry find the same session. Returns the links that other processes need for it."""
@@ -131,7 +130,11 @@ class SessionTracker:
 
 
 class ReplyLinks:
-    """Links one reply to its session as it arrives, each key once."""
+    """Links one reply to its session as it arrives, each key once.
+
+    An opted-out reply leaves only what later requests need: whose its ids are, and, in a session
+    that already has an arm, the hashes by which it keeps that arm.
+    """
 
     def __init__(
         self,
@@ -142,34 +145,53 @@ class ReplyLinks:
         shown_model: str | None,
         *,
         guarded: bool,
+        logged: bool,
     ) -> None:
         self._index = index
         self._session = session
         self._request = request
         self._turn = turn
-        self._shown_model = shown_model
         self._guarded = guarded
+        self._logged = logged
+        session_id = session.id if logged or session.assignments else ""
+        # An opted-out turn has no id in the log, so the last logged one stands in.
+        turn_id = turn.id if logged else turn.anchor_id or 0
+        self._place = Link(b"", turn_id, session_id, turn.upstream, shown_model)
         self._linked: set[bytes] = set()
         self._messages: list[Message] = []
 
-    async def add(self, reply: Reply, whole: bool, retries: Sequence[Link] = ()) -> None:
-        turn, request = self._turn, self._request
-        keys = list(self._session.names)
-        if whole and reply.messages != self._messages:
-            self._messages = reply.messages
-            for message in reply.messages[:_MAX_CHOICES]:
-                keys += lineage.reply_keys(turn.user_name, request.messages, message)
-                for plan in proposed_plans(turn.client, message):
-                    names = filter(None, (turn.label, plan and plan_name(plan)))
-                    keys += [matching.plan_key(turn.user_name, name) for name in names]
-        links = {key: Link(key, turn.id, turn.session_id, turn.upstream) for key in keys}
-        conversation = request.body.get("conversation")
-        named = wire.as_text(conversation) or wire.as_text(wire.as_object(conversation).get("id"))
-        for state_id in filter(None, (*reply.state_ids, named)):
-            key = state_key(turn.user_name, state_id)
-            links[key] = Link(key, turn.id, turn.session_id, turn.upstream, self._shown_model)
-            if self._guarded:
-                links[owned_key(state_id)] = Link(owned_key(state_id), turn.id, turn.session_id)
+    async def add(
+        self, body: Json, reply: Reply, whole: bool, retries: Sequence[Link] = ()
+    ) -> None:
+        keys = self._session_keys(reply, whole) if self._place.session_id else []
+        links = {key: Link(key, *self._place[1:4]) for key in keys}
+        links |= {link.key: link for link in self._state_links(body, reply)}
         if fresh := [*(link for key, link in links.items() if key not in self._linked), *retries]:
             self._linked.update(links)
             await self._index.link(fresh)
+
+    def _session_keys(self, reply: Reply, whole: bool) -> list[bytes]:
+        turn, keys = self._turn, list(self._session.names)
+        if whole and reply.messages != self._messages:
+            self._messages = reply.messages
+            for message in reply.messages[:_MAX_CHOICES]:
+                keys += lineage.reply_keys(turn.user_name, self._request.messages, message)
+                for plan in proposed_plans(turn.client, message) if self._logged else ():
+                    names = filter(None, (turn.label, plan and plan_name(plan)))
+                    keys += [matching.plan_key(turn.user_name, name) for name in names]
+        return keys
+
+    def _state_links(self, body: Json, reply: Reply) -> list[Link]:
+        user, request = self._turn.user_name, self._request
+        if not 200 <= (self._turn.status or 200) < 300:
+            return []
+        leads = list(reply.state_ids)
+        if request.api == "responses" and leads:
+            # Its owner was checked on the way in, and not every upstream repeats it.
+            leads += filter(None, [references.id_of(request.body.get("conversation"))])
+        if not self._guarded:
+            return [self._place._replace(key=state_key(user, lead)) for lead in leads]
+        issued = StoredIds(files=references.issued_files(body))
+        if request.api == "responses":
+            issued.state = leads + references.issued_in_reply(body).state
+        return owner_links(user, issued, self._place)

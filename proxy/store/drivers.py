@@ -1,31 +1,30 @@
 """Single statements for the request path, without SQLAlchemy's cost for each."""
 
 import asyncio
-import itertools
-import re
 import sqlite3
 import time
 from collections.abc import Sequence
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol
 
 import aiosqlite
 
-from proxy.store.log import LogUnavailable, sqlite_path
+from proxy.store.log import sqlite_path
 
 Rows = Sequence[Sequence[Any]]
 
 # A checkpoint waits for the disk, so the limit is high and the log's writer gets there first.
 _PRAGMAS = """
     PRAGMA synchronous = NORMAL; PRAGMA secure_delete = ON; PRAGMA wal_autocheckpoint = 10000"""
-_PATIENCE_SECONDS = 3
+PATIENCE_SECONDS = 3
 _SLOW_SECONDS = 0.005
 _SLOW_RESPITE = 20  # so the loop spends at most a twentieth of its time on slow statements
 
 
 class Driver(Protocol):
     """SQL has ? placeholders. Each statement commits by itself, or soon raises TimeoutError."""
+
+    is_sqlite: bool
 
     async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows: ...
 
@@ -37,15 +36,9 @@ class Driver(Protocol):
 async def connect(url: str) -> Driver:
     if path := sqlite_path(url):
         return _Sqlite(path, await _open_patient(path), await _open_patient(path))
-    import asyncpg  # Most installations never need it.
+    from proxy.store.postgres_driver import Postgres  # Most installations never need it.
 
-    try:
-        pool = await asyncpg.create_pool(url, min_size=1, max_size=8, reset=_keep_state, timeout=10)
-    except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError) as error:
-        # Such as an option in the URL that only libpq knows.
-        cause = str(error) or type(error).__name__
-        raise LogUnavailable(f"cannot connect to the database in storage.url: {cause}") from None
-    return _Postgres(pool)
+    return Postgres(url)
 
 
 async def _open_patient(path: Path) -> aiosqlite.Connection:
@@ -60,6 +53,8 @@ class _Sqlite:
     These statements take less time than waking a thread does. Reads have a thread of their own,
     and so go on while a write waits for a lock.
     """
+
+    is_sqlite = True
 
     def __init__(
         self, path: Path, reader: aiosqlite.Connection, writer: aiosqlite.Connection
@@ -90,34 +85,5 @@ class _Sqlite:
             finally:
                 if (taken := time.monotonic() - started) > _SLOW_SECONDS:
                     self._slow_until = started + taken * _SLOW_RESPITE
-        async with asyncio.timeout(_PATIENCE_SECONDS):
+        async with asyncio.timeout(PATIENCE_SECONDS):
             return list(await patient.execute_fetchall(sql, values))
-
-
-class _Postgres:
-    def __init__(self, pool: Any) -> None:
-        self._pool = pool
-
-    async def read(self, sql: str, parameters: Sequence[Any] = ()) -> Rows:
-        async with asyncio.timeout(_PATIENCE_SECONDS), self._pool.acquire() as connection:
-            try:
-                return [tuple(row) for row in await connection.fetch(_numbered(sql), *parameters)]
-            except asyncio.CancelledError:
-                # The pool would wait for the server to confirm, and a silent one never does.
-                connection.terminate()
-                raise
-
-    write = read
-
-    async def close(self) -> None:
-        self._pool.terminate()
-
-
-async def _keep_state(connection: object) -> None:
-    """No statement here changes a connection's state, so the pool's reset is a wasted trip."""
-
-
-@lru_cache(maxsize=256)
-def _numbered(sql: str) -> str:
-    numbers = itertools.count(1)
-    return re.sub(r"\?", lambda _: f"${next(numbers)}", sql)

@@ -6,9 +6,10 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
-from proxy.config import Config, Treatment
+from proxy.config import Config, Treatment, Upstream
 from proxy.errors import NetliftError
 from proxy.protocols.turn import Json
+from proxy.store.records import link_key
 
 _lottery = random.SystemRandom()
 _IDENTITY = (
@@ -48,6 +49,7 @@ class Epoch(Struct, frozen=True):
     reason: str = ""
     plan: Json | None = None  # how the result is to be judged; None if begun under release 1
     follow_up: float | None = None  # seconds; recorded along with a plan
+    addresses: dict[str, str] = {}  # upstream -> a hash of where it pointed
 
     @property
     def default_arm(self) -> str:
@@ -77,10 +79,24 @@ def configured_epoch(config: Config, name: str, latest: Epoch | None) -> Epoch:
     plan = experiment.plan() if latest is None or latest.plan else None
     follow_up = experiment.follow_up.total_seconds() if plan else None
     same_rules = latest and (plan, follow_up) == (latest.plan, latest.follow_up)
+    known = latest.addresses if latest else {}
+    used = {definition["upstream"] for definition in arms.definitions.values()}
+    addresses = known | {key: _address(u) for key, u in config.upstreams.items() if key in used}
     if latest and same_rules and (arms, factors) == (latest.arms, latest.factors):
-        return latest
+        if addresses == known:
+            return latest
+        if not known:
+            # Release 1 logged none, and learning them starts no epoch.
+            return structs.replace(latest, addresses=addresses)
     number, reason = (latest.number + 1, "config changed") if latest else (1, "experiment started")
-    return Epoch(name, number, time.time(), arms, factors, overrides, reason, plan, follow_up)
+    return Epoch(
+        name, number, time.time(), arms, factors, overrides, reason, plan, follow_up, addresses
+    )
+
+
+def _address(upstream: Upstream) -> str:
+    """A hash, since a URL's path can hold a secret."""
+    return link_key(None, upstream.provider or "", upstream.base_url or "").hex()[:16]
 
 
 def overridden_epoch(latest: Epoch, overrides: Overrides, reason: str) -> Epoch:

@@ -8,6 +8,8 @@ before it, and `settle` applies the erasure to those as they are committed.
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import islice
+from typing import NamedTuple
 
 import zstandard
 from sqlalchemy import Connection, delete, select, update
@@ -15,9 +17,10 @@ from sqlalchemy import Connection, delete, select, update
 from proxy.store import packing
 from proxy.store.log import execute_many
 from proxy.store.reader import parents_first
-from proxy.store.records import Turn, link_key
+from proxy.store.records import link_key
 from proxy.store.schema import TABLES
 
+_KEYS_AT_ONCE = 1_000
 _TEXT_LOCK = 0x6E6C7478
 _MARK_SECONDS = 7 * 86400  # far longer than a reply can take
 _SLACK_SECONDS = 10  # for the erasure to commit, and for clocks that differ
@@ -38,6 +41,17 @@ _DROP_IF_UNUSED = """
     WHERE hash = ? AND NOT EXISTS (SELECT 1 FROM content_uses WHERE hash = contents.hash)"""
 
 
+class WrittenTurn(NamedTuple):
+    id: int
+    session_id: str
+    started_at: float
+
+
+class Mark(NamedTuple):
+    erased_at: float
+    forgotten_at: float | None
+
+
 def exclude_erasures(connection: Connection) -> None:
     """For a transaction that writes text. In SQLite, its first write does the same."""
     if connection.dialect.name != "sqlite":
@@ -53,7 +67,8 @@ def exclude_writers(connection: Connection) -> None:
 
 
 def erase_sessions(connection: Connection, ids: Sequence[str]) -> None:
-    uses = TABLES["content_uses"].c
+    uses, strays = TABLES["content_uses"].c, TABLES["strays"].c
+    ids = [*ids, *connection.scalars(select(strays.session_id).where(strays.home.in_(ids)))]
     used = set(connection.scalars(select(uses.hash).where(uses.session_id.in_(ids))))
     for table in TABLES.values():
         if "session_id" in table.c:
@@ -72,20 +87,29 @@ def erase_text(connection: Connection, session_id: str, before: float) -> int:
     return len(doomed)
 
 
-def settle(connection: Connection, written: Iterable[Turn]) -> None:
-    """Apply to turns just written any erasure that came while they were on their way."""
-    by_key = defaultdict(list)
-    for turn in written:
-        by_key[mark_key(turn.session_id)].append(turn)
-    if not by_key:
-        return
+def marks(connection: Connection, ids: Collection[str]) -> dict[str, Mark]:
+    """Of those among the sessions that have lately lost text."""
+    by_key = {mark_key(session_id): session_id for session_id in ids}
     # Usually no row matches, and this runs for every batch, so it skips SQLAlchemy's compiler.
     slot = "?" if connection.dialect.name == "sqlite" else "%s"
-    sql = f"SELECT * FROM erasures WHERE key IN ({', '.join([slot] * len(by_key))})"
-    for key, erased_at, forgotten_at in connection.exec_driver_sql(sql, tuple(by_key)).all():
-        if overtaken := [t for t in by_key[key] if t.started_at < erased_at + _SLACK_SECONDS]:
-            forgotten = {turn.id for turn in overtaken if turn.started_at <= (forgotten_at or 0)}
-            _catch_up(connection, overtaken[0].session_id, forgotten)
+    found: dict[str, Mark] = {}
+    remaining = iter(by_key)
+    while keys := tuple(islice(remaining, _KEYS_AT_ONCE)):
+        sql = f"SELECT * FROM erasures WHERE key IN ({', '.join([slot] * len(keys))})"
+        found |= {by_key[row[0]]: Mark(*row[1:]) for row in connection.exec_driver_sql(sql, keys)}
+    return found
+
+
+def settle(connection: Connection, written: Iterable[WrittenTurn], found: dict[str, Mark]) -> None:
+    """Apply to turns just written any erasure that came while they were on their way."""
+    overtaken = defaultdict(list)
+    for turn in written:
+        mark = found.get(turn.session_id)
+        if mark and turn.started_at < mark.erased_at + _SLACK_SECONDS:
+            overtaken[turn.session_id].append(turn)
+    for session_id, turns in overtaken.items():
+        forgotten_at = found[session_id].forgotten_at or 0
+        _catch_up(connection, session_id, {t.id for t in turns if t.started_at <= forgotten_at})
 
 
 def _catch_up(connection: Connection, session_id: str, forgotten: Collection[int]) -> None:
@@ -156,8 +180,8 @@ def _mark(connection: Connection, ids: Sequence[str], *, forgotten: bool) -> Non
 
 
 def drop_stale_marks(connection: Connection) -> None:
-    marks = TABLES["erasures"]
-    connection.execute(delete(marks).where(marks.c.erased_at < time.time() - _MARK_SECONDS))
+    table = TABLES["erasures"]
+    connection.execute(delete(table).where(table.c.erased_at < time.time() - _MARK_SECONDS))
 
 
 def mark_key(session_id: str) -> bytes:

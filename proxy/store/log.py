@@ -9,7 +9,18 @@ from pathlib import Path
 from typing import Any, Self
 
 import msgspec
-from sqlalchemy import URL, Connection, Engine, create_engine, event, inspect, make_url, select
+from msgspec import structs
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    Executable,
+    create_engine,
+    event,
+    inspect,
+    make_url,
+    select,
+)
 from sqlalchemy.exc import ArgumentError, DBAPIError, IntegrityError
 
 from proxy.errors import NetliftError
@@ -19,10 +30,27 @@ from proxy.store.schema import METADATA, TABLES
 REVISIONS = ("netlift_1", "netlift_2")
 _VERSION_TABLE = "CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)"
 _MIGRATION_LOCK = 0x6E65746C
+_STATEMENT_FAULTS = ("22", "23", "54")  # PostgreSQL's classes: data, constraints and limits
 
 
 class LogUnavailable(NetliftError):
     """The database is locked, full, damaged or out of reach."""
+
+
+class RowRefused(LogUnavailable):
+    """The database is well, but will never take this statement."""
+
+
+def is_statements_fault(error: BaseException) -> bool:
+    """As opposed to the database's, which every other statement would meet too."""
+    if isinstance(error, sqlite3.Error):
+        if not isinstance(error, sqlite3.OperationalError):
+            return type(error) is not sqlite3.DatabaseError  # which is a damaged file
+        return error.sqlite_errorcode == sqlite3.SQLITE_ERROR and "no such" not in str(error)
+    if state := getattr(error, "sqlstate", None):
+        return state[:2] in _STATEMENT_FAULTS
+    kinds = (ArithmeticError, ValueError, TypeError)
+    return isinstance(error, kinds) or type(error).__name__ == "DataError"
 
 
 def sqlite_path(url: str) -> Path | None:
@@ -77,7 +105,8 @@ class Log:
             raise
         except DBAPIError as error:
             cause = str(error.orig).partition("\n")[0]
-            raise LogUnavailable(f"cannot use the log at {self.name}: {cause}") from None
+            kind = RowRefused if is_statements_fault(error.orig or error) else LogUnavailable
+            raise kind(f"cannot use the log at {self.name}: {cause}") from None
 
     def epochs(self, experiment: str) -> list[Epoch]:
         table = TABLES["epochs"]
@@ -101,9 +130,14 @@ class Log:
             if epoch is latest:
                 return epoch
             row = (experiment, epoch.number, msgspec.json.encode(epoch).decode())
+            table = TABLES["epochs"]
+            statement: Executable = table.insert().values(row)
+            if latest and epoch == structs.replace(latest, addresses=epoch.addresses):
+                own = (table.c.experiment == experiment) & (table.c.number == epoch.number)
+                statement = table.update().where(own).values(data=row[2])
             try:
                 with self.transaction() as connection:
-                    connection.execute(TABLES["epochs"].insert().values(row))
+                    connection.execute(statement)
             except IntegrityError:
                 continue
             return epoch
@@ -179,10 +213,18 @@ def _sqlite_engine(path: Path, create: bool) -> Engine:
     return engine
 
 
-def _postgres_engine(url: str) -> Engine:
+def postgres_options(url: str) -> dict[str, Any]:
+    """For psycopg. Every connection is made with these, so all commands agree on a URL."""
     try:
         address = make_url(url).set(drivername="postgresql+psycopg")
+        _, given = address.get_dialect()().create_connect_args(address)
     except (ArgumentError, ValueError):
         raise NetliftError("storage.url is not of the form postgresql://USER@HOST/NAME") from None
-    arguments = {"connect_timeout": 5, "tcp_user_timeout": 30_000}
-    return create_engine(address, connect_args=arguments, pool_pre_ping=True, hide_parameters=True)
+    # A pooler such as PgBouncer loses prepared statements between transactions.
+    return {"connect_timeout": 5, "tcp_user_timeout": 30_000, **given, "prepare_threshold": None}
+
+
+def _postgres_engine(url: str) -> Engine:
+    options = postgres_options(url)
+    address = make_url(url).set(drivername="postgresql+psycopg")
+    return create_engine(address, connect_args=options, pool_pre_ping=True, hide_parameters=True)

@@ -41,6 +41,10 @@ def first_turn_id_at(moment: float) -> int:
     return int(moment * 1e6) << _ID_NOISE_BITS
 
 
+def turn_started_at(turn_id: int) -> float:
+    return (turn_id >> _ID_NOISE_BITS) / 1e6
+
+
 def key_hash(key: str) -> str:
     """Client keys are long and random, so a fast hash is enough."""
     return hashlib.sha256(key.encode(errors="replace")).hexdigest()
@@ -136,7 +140,9 @@ class Turn(Struct, gc=False):
 
     def set_usage(self, usage: Usage) -> None:
         for name in Usage.__struct_fields__:
-            setattr(self, name, getattr(usage, name))
+            value = getattr(usage, name)
+            # Some servers write -1 for a count that they do not know.
+            setattr(self, name, None if type(value) is int and value < 0 else value)
 
 
 class LoggedResult(Struct, frozen=True):

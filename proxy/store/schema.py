@@ -3,6 +3,7 @@
 from typing import Any
 
 from sqlalchemy import BigInteger, Double, Index, Integer, Table
+from sqlalchemy.orm import registry
 from sqlmodel import Field, SQLModel
 
 # Rows live in the primary key's tree, which saves SQLite a second one.
@@ -18,8 +19,12 @@ def _real(**options: Any) -> Any:
     return Field(sa_type=Double, **options)
 
 
-class EpochRow(SQLModel, table=True):
-    """Never updated: taking the next number is the compare-and-swap."""
+class _Row(SQLModel, registry=registry()):
+    """Apart from SQLModel's own registry, which an application that imports netlift may use."""
+
+
+class EpochRow(_Row, table=True):
+    """Taking the next number is the compare-and-swap. Only missing addresses are filled in."""
 
     __tablename__ = "epochs"
     experiment: str = Field(primary_key=True)
@@ -27,7 +32,7 @@ class EpochRow(SQLModel, table=True):
     data: str  # an Epoch as JSON, with every arm's definition and probability
 
 
-class AssignmentRow(SQLModel, table=True):
+class AssignmentRow(_Row, table=True):
     __tablename__ = "assignments"
     __table_args__ = _CLUSTERED
     session_id: str = Field(primary_key=True)
@@ -44,7 +49,7 @@ class AssignmentRow(SQLModel, table=True):
     team: str | None
 
 
-class LinkRow(SQLModel, table=True):
+class LinkRow(_Row, table=True):
     """A hash of something that a later request may hold, and the turn that it came from."""
 
     __tablename__ = "links"
@@ -56,7 +61,7 @@ class LinkRow(SQLModel, table=True):
     model: str | None
 
 
-class TurnRow(SQLModel, table=True):
+class TurnRow(_Row, table=True):
     __tablename__ = "turns"
     __table_args__ = (Index("turns_by_session", "session_id"),)
     id: int = Field(primary_key=True, sa_type=_TURN_ID, sa_column_kwargs={"autoincrement": False})
@@ -97,7 +102,7 @@ class TurnRow(SQLModel, table=True):
     manifest: bytes | None  # see packing.py; null once the text is pruned
 
 
-class ContentRow(SQLModel, table=True):
+class ContentRow(_Row, table=True):
     """One message, tool list or set of parameters, compressed. The hash includes the user."""
 
     __tablename__ = "contents"
@@ -105,7 +110,7 @@ class ContentRow(SQLModel, table=True):
     data: bytes
 
 
-class ContentUseRow(SQLModel, table=True):
+class ContentUseRow(_Row, table=True):
     """Which sessions need a content, so that erasing one leaves no orphan and harms no other."""
 
     __tablename__ = "content_uses"
@@ -114,7 +119,7 @@ class ContentUseRow(SQLModel, table=True):
     session_id: str = Field(primary_key=True)
 
 
-class ToolCallRow(SQLModel, table=True):
+class ToolCallRow(_Row, table=True):
     __tablename__ = "tool_calls"
     __table_args__ = _CLUSTERED
     session_id: str = Field(primary_key=True)
@@ -126,7 +131,7 @@ class ToolCallRow(SQLModel, table=True):
     command: str | None  # empty once the text is pruned
 
 
-class ToolResultRow(SQLModel, table=True):
+class ToolResultRow(_Row, table=True):
     """`key` is the same each time that a client resends the result, so it is recorded once."""
 
     __tablename__ = "tool_results"
@@ -143,7 +148,7 @@ class ToolResultRow(SQLModel, table=True):
     is_command: bool
 
 
-class PromptRow(SQLModel, table=True):
+class PromptRow(_Row, table=True):
     """Something that a person typed, keyed like a tool result."""
 
     __tablename__ = "prompts"
@@ -156,7 +161,7 @@ class PromptRow(SQLModel, table=True):
     opening: bool  # no answer precedes it: a first prompt, or one restated after a compaction
 
 
-class InterventionRow(SQLModel, table=True):
+class InterventionRow(_Row, table=True):
     """One that a request states, keyed like a tool result. `sequence.py` finds the others."""
 
     __tablename__ = "interventions"
@@ -172,7 +177,7 @@ class InterventionRow(SQLModel, table=True):
     model: str | None
 
 
-class FeedbackRow(SQLModel, table=True):
+class FeedbackRow(_Row, table=True):
     __tablename__ = "feedback"
     session_id: str = Field(primary_key=True)
     name: str = Field(primary_key=True)
@@ -180,7 +185,7 @@ class FeedbackRow(SQLModel, table=True):
     created_at: float = _real()
 
 
-class CommitFeedbackRow(SQLModel, table=True):
+class CommitFeedbackRow(_Row, table=True):
     """Posted for a commit, which may not have been read yet. It is copied to its sessions."""
 
     __tablename__ = "commit_feedback"
@@ -190,7 +195,7 @@ class CommitFeedbackRow(SQLModel, table=True):
     created_at: float = _real()
 
 
-class ServiceKeyRow(SQLModel, table=True):
+class ServiceKeyRow(_Row, table=True):
     """Apart from client keys, so that the first one does not lock agents out."""
 
     __tablename__ = "service_keys"
@@ -200,7 +205,7 @@ class ServiceKeyRow(SQLModel, table=True):
     revoked_at: float | None = _real()
 
 
-class KeyRow(SQLModel, table=True):
+class KeyRow(_Row, table=True):
     __tablename__ = "client_keys"
     hash: str = Field(primary_key=True)
     user_name: str
@@ -211,7 +216,7 @@ class KeyRow(SQLModel, table=True):
     team: str | None
 
 
-class ErasureRow(SQLModel, table=True):
+class ErasureRow(_Row, table=True):
     """A session that lately lost text, for writers that still hold turns of it: see erasure.py."""
 
     __tablename__ = "erasures"
@@ -220,7 +225,7 @@ class ErasureRow(SQLModel, table=True):
     forgotten_at: float | None = _real()
 
 
-class GapRow(SQLModel, table=True):
+class GapRow(_Row, table=True):
     """Turns that were served while the log could not take them."""
 
     __tablename__ = "gaps"
@@ -229,7 +234,17 @@ class GapRow(SQLModel, table=True):
     lost_turns: int
 
 
-class OutcomeRow(SQLModel, table=True):
+class StrayRow(_Row, table=True):
+    """A session that continues something that could not be found: see sessions/strays.py."""
+
+    __tablename__ = "strays"
+    session_id: str = Field(primary_key=True)
+    turn_id: int = _big()  # its first
+    clues: bytes
+    home: str | None  # the session that its rows have moved to
+
+
+class OutcomeRow(_Row, table=True):
     """What the analysis derived from a session. It holds no text, and outlives pruning."""
 
     __tablename__ = "outcomes"
@@ -239,7 +254,7 @@ class OutcomeRow(SQLModel, table=True):
     data: bytes
 
 
-class ReadingRow(SQLModel, table=True):
+class ReadingRow(_Row, table=True):
     """The labels that a classifier, a judge or an auditor gave one message. It holds no text."""
 
     __tablename__ = "readings"
@@ -249,7 +264,7 @@ class ReadingRow(SQLModel, table=True):
     data: bytes
 
 
-class TraceRow(SQLModel, table=True):
+class TraceRow(_Row, table=True):
     """The lines that a session wrote, as hashes: see analysis/git/model.py. It outlives pruning."""
 
     __tablename__ = "traces"
@@ -259,7 +274,7 @@ class TraceRow(SQLModel, table=True):
     files: bytes
 
 
-class RepositoryRow(SQLModel, table=True):
+class RepositoryRow(_Row, table=True):
     __tablename__ = "repositories"
     id: str = Field(primary_key=True)
     path: str
@@ -267,7 +282,7 @@ class RepositoryRow(SQLModel, table=True):
     data: bytes
 
 
-class RepositorySessionRow(SQLModel, table=True):
+class RepositorySessionRow(_Row, table=True):
     """What became of a session's lines in one repository."""
 
     __tablename__ = "repository_sessions"
@@ -279,7 +294,7 @@ class RepositorySessionRow(SQLModel, table=True):
     counts: bytes
 
 
-class SessionCommitRow(SQLModel, table=True):
+class SessionCommitRow(_Row, table=True):
     __tablename__ = "session_commits"
     __table_args__ = (Index("session_commits_by_hash", "hash"),)
     session_id: str = Field(primary_key=True)
@@ -289,7 +304,7 @@ class SessionCommitRow(SQLModel, table=True):
     merge_only: bool  # it only merged lines that an earlier commit had
 
 
-class AlertRow(SQLModel, table=True):
+class AlertRow(_Row, table=True):
     __tablename__ = "alerts"
     key: str = Field(primary_key=True)  # names the event, so that it alerts once
     experiment: str
@@ -299,5 +314,5 @@ class AlertRow(SQLModel, table=True):
     delivered_at: float | None = _real()
 
 
-METADATA = SQLModel.metadata
+METADATA = _Row.metadata
 TABLES: dict[str, Table] = dict(METADATA.tables)

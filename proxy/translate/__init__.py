@@ -18,12 +18,12 @@ from proxy.fitting.state import Fitting
 from proxy.translate.exchange import TranslationJob, WorkerSetup
 
 _START_SECONDS = 180
+_DYING_SECONDS = 0.5
 
 
 class Translator:
-    def __init__(self, connect_timeout: float, idle_timeout: float) -> None:
+    def __init__(self, connect_timeout: float) -> None:
         self._setup = WorkerSetup(secrets.token_hex(16), connect_timeout)
-        self._idle_timeout = idle_timeout
         self._process: asyncio.subprocess.Process | None = None
         self._starting: asyncio.Task[int] | None = None
         self._session: aiohttp.ClientSession | None = None
@@ -31,6 +31,12 @@ class Translator:
     async def start(self) -> None:
         """Return once the child is ready, starting it if it is not running."""
         await self._port()
+
+    async def settle(self) -> None:
+        """After a connection to it broke. Its sockets close a moment before its end is known."""
+        if process := self._process:
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), _DYING_SECONDS)
 
     async def close(self) -> None:
         if self._starting is not None:
@@ -55,7 +61,7 @@ class Translator:
         if self._session is None:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
-                timeout=aiohttp.ClientTimeout(sock_read=self._idle_timeout),
+                timeout=aiohttp.ClientTimeout(total=None),  # the caller watches for silence
                 headers={"authorization": self._setup.secret},
             )
         job = TranslationJob(

@@ -1,5 +1,6 @@
 """Sends requests to an upstream's URL, for the relay, the translator and the commands alike."""
 
+import os
 import time
 from collections.abc import Mapping
 from contextvars import ContextVar
@@ -17,9 +18,9 @@ from proxy.config.serving import is_loopback
 from proxy.errors import RequestError
 
 # Under vLLM's five seconds, so that we never send a POST down a connection that it is closing.
-_KEEP_ALIVE_SECONDS = 4
+KEEP_ALIVE_SECONDS = 4
 # A connection that was closing as we took it fails within a round trip. Later, it is a crash.
-_STALE_SECONDS = 1
+STALE_SECONDS = 1
 
 _reused: ContextVar[bool] = ContextVar("reused", default=False)
 
@@ -51,7 +52,7 @@ class HttpClient:
             max_line_size=1 << 16,
             max_field_size=1 << 16,
         )
-        self._http = session(connector=_Pool(keepalive_timeout=_KEEP_ALIVE_SECONDS))
+        self._http = session(connector=_Pool(keepalive_timeout=KEEP_ALIVE_SECONDS))
         self._unpooled = session(connector=_Pool(force_close=True))
 
     async def close(self) -> None:
@@ -81,7 +82,7 @@ class HttpClient:
             return await send_by(self._http)
         except aiohttp.ClientConnectionError:
             # Our own pool's bad luck must neither reach the agent nor count against its arm.
-            if not _reused.get() or time.monotonic() - started > _STALE_SECONDS:
+            if not _reused.get() or time.monotonic() - started > STALE_SECONDS:
                 raise
         return await send_by(self._unpooled)
 
@@ -96,6 +97,16 @@ def _address(base_url: str) -> tuple[str, str | None]:
     host = url.host or ""
     direct = is_loopback(host) or proxy_bypass(host)
     return str(url).rstrip("/"), None if direct else getproxies().get(url.scheme)
+
+
+@lru_cache(maxsize=256)
+def bypass_proxy_for(base_url: str | None) -> None:
+    """For a library that reads NO_PROXY itself, and would send even loopback to the proxy."""
+    host = URL(base_url).host if base_url else None
+    listed = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
+    if getproxies() and listed != "*":
+        hosts = [listed, "localhost", "127.0.0.1", host if host and is_loopback(host) else None]
+        os.environ["no_proxy"] = os.environ["NO_PROXY"] = ",".join(filter(None, hosts))
 
 
 async def read_whole(response: aiohttp.ClientResponse, most_bytes: int) -> bytes:

@@ -12,7 +12,7 @@ def rename_model(
     document: bytes, name: str, envelope: str | None = None, body: Json | None = None
 ) -> bytes:
     """In a JSON object: at its top, or within its field `envelope`. `body` is it, parsed."""
-    body = body or wire.decode_object(document) or {}
+    body = body or wire.decode_reply(document) or {}
     if not isinstance((wire.as_object(body.get(envelope)) if envelope else body).get("model"), str):
         return document
     fields = list(_MODEL_FIELD.finditer(document))

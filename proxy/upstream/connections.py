@@ -34,7 +34,7 @@ class Upstreams:
     def __init__(self, server: Server) -> None:
         self._server = server
         connect_seconds = server.connect_timeout.total_seconds()
-        self.translator = Translator(connect_seconds, server.idle_timeout.total_seconds())
+        self.translator = Translator(connect_seconds)
         self._http = HttpClient(connect_seconds)
 
     async def close(self) -> None:

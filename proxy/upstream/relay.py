@@ -32,6 +32,14 @@ class RelayFailure(Exception):
         self.code = f"upstream_{ending}"
 
 
+class TranslatorFailure(RelayFailure):
+    """netlift's own fault, so it does not count against the arm."""
+
+    def __init__(self) -> None:
+        super().__init__("aborted", "netlift's translator stopped; send the request again")
+        self.status, self.code = 503, "translator_stopped"
+
+
 class RelayResult(Struct):
     response: web.StreamResponse | None = None  # None if the handler was cancelled
     status: int | None = None
@@ -95,7 +103,9 @@ class Relay:
         commit: Commit | None = None,
         *,
         hide_usage: bool = False,
+        translated: bool = False,
     ) -> None:
+        self._translated = translated
         self._protocol = protocol
         self._deadline = Deadline(server)
         self._limit = int(server.max_reply_mb * 2**20)
@@ -149,6 +159,9 @@ class Relay:
             if http.transport:
                 http.transport.abort()
             return
+        if self._translated and isinstance(error, aiohttp.ClientError):
+            # The translator puts an upstream's faults into words, so this one is its own.
+            error = TranslatorFailure()
         result.failure = failure = explain(error, self._deadline, answered=bool(result.status))
         if not result.streamed:
             result.status = failure.status
@@ -162,12 +175,12 @@ class Relay:
         result.first_byte_ms = self._elapsed_ms()
         content = await read_whole(reply, self._deadline, self._limit)
         succeeded = 200 <= reply.status < 300
-        result.body = wire.decode_object(content)
+        result.body = wire.decode_reply(content)
         result.reply = self._protocol.read_reply(result.body or {})
         if not (succeeded and result.reply.messages) or result.reply.error:
             # Some upstreams quote the key that they refuse, even with status 200.
             content = self._key_masker.mask_json(content)
-            result.body = wire.decode_object(content)
+            result.body = wire.decode_reply(content)
         result.whole = succeeded and result.body is not None
         if not result.whole:
             stated = wire.error_text((result.body or {}).get("error"))

@@ -15,7 +15,7 @@ from proxy.upstream.blinding import StreamBlinder
 from proxy.upstream.deadline import Deadline
 
 # Gets the reply so far, and whether it is whole, before the client does.
-Commit = Callable[[Reply, bool], Awaitable[None]]
+Commit = Callable[[Json, Reply, bool], Awaitable[None]]
 
 # Parsing waits for a milestone, unless this much has piled up.
 _UNPARSED_BYTES = 128 << 10
@@ -113,7 +113,7 @@ class StreamRelay:
         # An unfinished reply has only its id to commit, which comes with its first milestone.
         if self._commit and events and whole != self._committed:
             self._committed = whole
-            await self._commit(self.read()[1], whole)
+            await self._commit(*self.read(), whole)
         if self._hide_usage and b'"usage"' in events:
             events = b"".join(e for e in sse.split_events(events) if not _only_usage(e))
         if b"error" in events or b"failed" in events:
@@ -151,5 +151,5 @@ class StreamRelay:
 def _only_usage(event: bytes) -> bool:
     if b'"usage"' not in event:
         return False
-    chunk = wire.decode_object(next(sse.payloads(event), b"")) or {}
+    chunk = wire.decode_reply(next(sse.payloads(event), b"")) or {}
     return bool(chunk.get("usage")) and not chunk.get("choices") and not chunk.get("error")

@@ -38,10 +38,10 @@ class Postgres:
             pytest.skip("PostgreSQL is not installed (apt-get install postgresql)")
         self._programs = Path(initdb).resolve().parent
         # It refuses to run as root, and pytest's own folders are closed to other users.
-        self._user = "nobody" if os.geteuid() == 0 else None
+        self.user = "nobody" if os.geteuid() == 0 else None
         self._folder = tempfile.mkdtemp(prefix="netlift-postgres-")
-        if self._user:
-            shutil.chown(self._folder, self._user)
+        if self.user:
+            shutil.chown(self._folder, self.user)
         options = ("--username=netlift", "--auth=trust", "--encoding=UTF8", "--locale=C")
         initialising = self._spawn("initdb", "--no-sync", *options, stdout=subprocess.DEVNULL)
         assert initialising.wait() == 0
@@ -98,7 +98,7 @@ class Postgres:
 
     def _spawn(self, program, *arguments, **options):
         command = [self._programs / program, "-D", self._folder, *arguments]
-        return subprocess.Popen(command, user=self._user, cwd=self._folder, **options)
+        return subprocess.Popen(command, user=self.user, cwd=self._folder, **options)
 
     def _answers(self):
         assert self._process.poll() is None, "PostgreSQL did not start"

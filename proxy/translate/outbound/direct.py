@@ -61,7 +61,7 @@ async def _error(response: aiohttp.ClientResponse) -> UpstreamError:
 async def _read_body(
     response: aiohttp.ClientResponse, protocol: Protocol, dialect: Dialect, summary: ReplySummary
 ) -> AsyncIterator[Json]:
-    body = wire.decode_object(await read_whole(response, _MOST_BYTES))
+    body = wire.decode_reply(await read_whole(response, _MOST_BYTES))
     if body is None:
         raise UpstreamError(502, "invalid_reply", "The upstream's reply is not a JSON object")
     _summarize(body, protocol, summary)
@@ -78,7 +78,7 @@ async def _read_stream(
         if payload.startswith(b"[DONE]"):
             assembler.finished = assembler.finished or protocol.api == "chat"
             break
-        event = wire.decode_object(payload) or {}
+        event = wire.decode_reply(payload) or {}
         envelope = wire.as_object(event.get(protocol.stream_envelope or "")) or event
         summary.model = wire.as_text(envelope.get("model")) or summary.model
         choices = list(dialect.read_event(event))

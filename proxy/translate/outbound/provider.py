@@ -1,8 +1,12 @@
 """Calls a provider through litellm, which knows its URLs, signatures and formats."""
 
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from math import inf
+from typing import Any
 
+import aiohttp
 import httpx
 import litellm
 from litellm.constants import openai_compatible_providers
@@ -25,6 +29,7 @@ from proxy.translate.outbound.dialect import (
     sort_parameters,
     whole_choice,
 )
+from proxy.transport.client import KEEP_ALIVE_SECONDS, STALE_SECONDS, bypass_proxy_for
 
 # litellm's plain "ollama" flattens the conversation into one prompt and imitates tool calls.
 _ROUTES = {"ollama": "ollama_chat"}
@@ -34,6 +39,9 @@ _CLAUDE_CLOUDS = ("anthropic", "bedrock", "vertex_ai", "azure_ai")
 # litellm counts these as parameters, but a client must not steer the call itself.
 _CALL_OPTIONS = {"extra_headers", "extra_body", "max_retries", "requestMetadata"}
 _READ_SECONDS = 7 * 86400  # the serving process times the turn
+_MOST_CAUSES = 20
+
+_last_used: dict[tuple[str | None, str | None], float] = {}
 
 
 @asynccontextmanager
@@ -42,7 +50,7 @@ async def send(call: ChatCall, connect_timeout: float) -> AsyncIterator[ChatRepl
     summary = ReplySummary(call.chat["model"])
     try:
         timeout = httpx.Timeout(_READ_SECONDS, connect=connect_timeout)
-        reply = await litellm.acompletion(**({"timeout": timeout} | arguments))
+        reply = await _complete({"timeout": timeout} | arguments, call.upstream)
     except Exception as error:
         raise _failure(error) from None
     if not isinstance(reply, litellm.CustomStreamWrapper):
@@ -57,6 +65,38 @@ async def send(call: ChatCall, connect_timeout: float) -> AsyncIterator[ChatRepl
         yield ChatReply(_headers(reply), summary, _prepend(first, deltas))
     finally:
         await reply.aclose()
+        _note_use(call.upstream)
+
+
+async def _complete(arguments: Json, upstream: Upstream) -> Any:
+    """By the relay's rules: loopback is called directly, and a stale connection is no failure."""
+    bypass_proxy_for(upstream.base_url)
+    started = time.monotonic()
+    pooled = started - _last_used.get((upstream.provider, upstream.base_url), -inf)
+    try:
+        reply = await litellm.acompletion(**arguments)
+    except Exception as error:
+        at_once = time.monotonic() - started <= STALE_SECONDS
+        if not (at_once and pooled <= KEEP_ALIVE_SECONDS and _is_hang_up(error)):
+            raise
+        reply = await litellm.acompletion(**arguments)
+    _note_use(upstream)
+    return reply
+
+
+def _note_use(upstream: Upstream) -> None:
+    """litellm does not say whether it reused a connection, but it can only soon after a call."""
+    _last_used[upstream.provider, upstream.base_url] = time.monotonic()
+
+
+def _is_hang_up(error: BaseException | None) -> bool:
+    for _ in range(_MOST_CAUSES):
+        if error is None or isinstance(error, aiohttp.ClientConnectorError):
+            break
+        if isinstance(error, aiohttp.ServerDisconnectedError | aiohttp.ClientOSError):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
 
 
 def nearest_api(upstream: Upstream, model: str, accepts: Capabilities) -> Api:

@@ -7,6 +7,7 @@ from msgspec import structs
 
 from proxy.masking import Masker
 from proxy.recording.recorder import Recorder
+from proxy.recording.spool import Spool
 from proxy.recording.writer import Writer
 from proxy.sessions.index import SessionIndex
 from proxy.store import drivers
@@ -19,9 +20,9 @@ DRAW = Assignment("s", "coder", 1, "a", 0.5, "{}", None, "ann", None, 1.7e9 + 0.
 
 
 @pytest.fixture
-async def index(log):
+async def index(log, tmp_path):
     driver = await drivers.connect(log.url)
-    writer = Writer(Recorder(log, Masker(guess=False)), lambda *_: None)
+    writer = Writer(Recorder(log, Masker(guess=False)), lambda *_: None, Spool(tmp_path / "spool"))
     yield SessionIndex(driver, writer)
     writer.close()
     await driver.close()

@@ -173,15 +173,15 @@ def test_a_wholly_pruned_session_can_go_on(log):
     assert scribe.rebuilt() == {resumed: scribe.sent[resumed]}
 
 
-def test_pruning_under_a_turn_on_its_way_costs_that_turns_text_and_no_more(log):
+def test_pruning_under_a_turn_on_its_way_spares_that_turns_text(log):
     scribe = Scribe(log, "s")
     scribe.say("Old", days_ago=9)
-    scribe.say("On its way", commit=False)
+    on_its_way = scribe.say("On its way", commit=False)
     prune(log)
     scribe.recorder.commit()
     later = scribe.say("Later")
-    assert [t.manifest is None for t in scribe.stored().turns] == [True, True, False]
-    assert scribe.rebuilt() == {later: scribe.sent[later]}
+    assert [t.manifest is None for t in scribe.stored().turns] == [True, False, False]
+    assert scribe.rebuilt() == {turn: scribe.sent[turn] for turn in (on_its_way, later)}
 
 
 def test_pruning_spares_text_that_a_newer_session_shares(log):

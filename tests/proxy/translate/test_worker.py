@@ -17,7 +17,7 @@ PARENT = """
 import asyncio, sys
 from proxy.translate import Translator
 async def main():
-    starting = asyncio.create_task(Translator(1, 1).start())
+    starting = asyncio.create_task(Translator(1).start())
     await asyncio.to_thread(sys.stdin.readline)
     print("litellm" in sys.modules, flush=True)
     await asyncio.Event().wait()
@@ -57,7 +57,7 @@ async def test_it_ends_with_a_killed_parent():
 
 
 async def test_it_is_started_again_once_and_outlives_signals():
-    translator, others = Translator(5, 120), set(workers(psutil.Process()))  # such as a judge's
+    translator, others = Translator(5), set(workers(psutil.Process()))  # such as a judge's
     body = json.dumps({"model": "m", "previous_response_id": "resp_1"}).encode()
     upstream = Upstream(provider="never-called")
 

@@ -41,6 +41,13 @@ def upgrade() -> None:
     )
     op.add_column("assignments", sa.Column("team", sa.String()))
     op.add_column("client_keys", sa.Column("team", sa.String()))
+    op.create_table(
+        "strays",
+        sa.Column("session_id", sa.String(), primary_key=True),
+        sa.Column("turn_id", sa.BigInteger(), nullable=False),
+        sa.Column("clues", sa.LargeBinary(), nullable=False),
+        sa.Column("home", sa.String()),
+    )
     _add_outcome_tables()
 
 

@@ -48,6 +48,17 @@ def test_the_set_follows_the_task_profile_and_half_of_it_is_failures(desk):
             assert case["feedback"] not in json.dumps(case["messages"])
 
 
+@pytest.mark.parametrize("depth", [300, 900, 1000, 100_000])
+def test_deeply_nested_arguments_give_no_tool_definition_and_no_crash(desk, depth):
+    past = chat("Fix the build", ("ls", 0), "Done.")
+    (call,) = next(m["tool_calls"] for m in past["messages"] if m.get("tool_calls"))
+    call["function"]["arguments"] = '{"deep": ' + "[" * depth + "]" * depth + "}"
+    past.pop("tools", None)
+    desk.take(desk.write("past.jsonl", [past]))
+    (case,) = cases(desk)
+    assert "deep" not in json.dumps(case.get("tools"))
+
+
 def test_one_seed_gives_one_set_in_any_log(desk):
     path, other = desk.write("past.jsonl", history()), Desk(desk.folder / "other")
     desk.take(path)

@@ -1,0 +1,207 @@
+"""Keeps on local disk what the log cannot take yet. Processes may share the folder.
+
+TIME-TURNS.batch        rows that wait, oldest first
+TIME-END-TURNS.gap      turns that were lost. It is empty, so a full disk can still take it
+TIME.serving            the ids of one process's turns that are not yet stored anywhere
+"""
+
+import os
+import struct
+import threading
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import zstandard
+from filelock import FileLock, Timeout
+from sqlalchemy import select
+
+from proxy.recording.batch import Batch, Entry
+from proxy.store.log import Log, LogUnavailable, RowRefused, insert_sql
+from proxy.store.records import Assignment, Link, new_turn_id, turn_started_at
+from proxy.store.schema import TABLES
+
+_SLOT = struct.Struct("<q")
+_IDS_AT_ONCE = 500
+_RECALLED_FILES = 5_000
+_decode = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def files(self) -> list[Path]:
+        return self._named(".batch", ".gap")
+
+    @property
+    def turns(self) -> int:
+        return sum(map(_turns_in, self.files()))
+
+    @property
+    def size(self) -> int:
+        total = 0
+        for file in self.files():
+            with suppress(FileNotFoundError):
+                total += file.stat().st_size
+        return total
+
+    def put(self, batch: Batch) -> int:
+        """Returns the bytes taken. Raises OSError."""
+        compress = zstandard.ZstdCompressor(level=1, write_checksum=True).compress
+        data = compress(msgspec.msgpack.encode(batch.entries))
+        draft = self.new_file(f"-{len(batch.turns)}.draft")
+        try:
+            with draft.open("wb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(draft.with_suffix(".batch"))
+        finally:
+            draft.unlink(missing_ok=True)
+        return len(data)
+
+    def put_gap(self, started_at: float, ended_at: float, turns: int) -> None:
+        self.new_file(f"-{started_at:.6f}-{ended_at:.6f}-{turns}.gap")
+
+    def new_file(self, ending: str) -> Path:
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (path := self.folder / f"{new_turn_id()}{ending}").touch(mode=0o600)
+        return path
+
+    def read(self, file: Path) -> Batch:
+        """A damaged file becomes a gap."""
+        try:
+            if file.suffix == ".gap":
+                _, started_at, ended_at, lost = file.stem.split("-")
+                return Batch([gap(float(started_at), float(ended_at), int(lost))])
+            return Batch(_decode(zstandard.decompress(file.read_bytes())))
+        except FileNotFoundError:
+            return Batch()  # another process has written it
+        except (zstandard.ZstdError, msgspec.DecodeError):
+            at = turn_started_at(int(file.name.partition("-")[0]))
+            return Batch([gap(at, at, turns)] if (turns := _turns_in(file)) else [])
+
+    def sessions(self) -> tuple[list[Link], list[Assignment]]:
+        """What finds the sessions that wait here, from the newest files."""
+        found: dict[str, list[list[Any]]] = {insert_sql("links"): [], insert_sql("assignments"): []}
+        for file in self.files()[-_RECALLED_FILES:]:
+            for entry in self.read(file).entries:
+                for sql, row in () if entry.turn else entry.statements:
+                    found.get(sql, []).append(row)
+        links, assignments = found.values()
+        return [Link(*row) for row in links], [Assignment(*row) for row in assignments]
+
+    def drain(self, log: Log) -> None:
+        """For a command that must see every turn. Raises LogUnavailable."""
+        for file in self.files():
+            store(log, self.read(file))
+            file.unlink(missing_ok=True)
+
+    def count_the_killed(self, log: Log) -> None:
+        """Record the turns that a process was serving when it died. The spool must be empty."""
+        for file in self._named(".serving"):
+            with suppress(Timeout, FileNotFoundError), FileLock(_lock_of(file), timeout=0):
+                ids = {turn_id for (turn_id,) in _slots(file.read_bytes()) if turn_id}
+                if lost := sorted(ids - set(_logged(log, sorted(ids)))):
+                    times = map(turn_started_at, (lost[0], lost[-1]))
+                    store(log, Batch([gap(next(times), next(times), len(lost))]))
+                file.unlink()
+            if not file.exists():
+                _lock_of(file).unlink(missing_ok=True)
+
+    def _named(self, *endings: str) -> list[Path]:
+        try:
+            names = os.listdir(self.folder)
+        except OSError:
+            return []
+        ours = (name for name in names if name.endswith(endings) and name[:19].isdigit())
+        return [self.folder / name for name in sorted(ours)]
+
+
+class ServingNote:
+    """Names the turns that only this process knows of, so that even `kill -9` leaves a count.
+
+    Each id is one small write to the system's cache. It outlives the process, not a power cut.
+    """
+
+    def __init__(self, spool: Spool) -> None:
+        self._path = spool.new_file(".starting")
+        self._owner = FileLock(_lock_of(self._path), mode=0o600, thread_local=False)
+        self._owner.acquire()
+        self._path = self._path.replace(self._path.with_suffix(".serving"))
+        self._file = self._path.open("r+b", buffering=0)
+        self._lock = threading.Lock()
+        self._slots: dict[int, int] = {}
+        self._free: list[int] = []
+
+    def add(self, turn_id: int) -> None:
+        with self._lock:
+            self._slots[turn_id] = slot = self._free.pop() if self._free else len(self._slots)
+            self._write(slot, turn_id)
+
+    def remove(self, turn_id: int) -> None:
+        with self._lock:
+            if (slot := self._slots.pop(turn_id, None)) is not None:
+                self._free.append(slot)
+                self._write(slot, 0)
+
+    def close(self) -> None:
+        self._file.close()
+        with suppress(OSError):
+            if not self._slots:
+                self._path.unlink()
+        self._owner.release()
+        with suppress(OSError):
+            _lock_of(self._path).unlink(missing_ok=True)
+            self._path.parent.rmdir()
+
+    def _write(self, slot: int, turn_id: int) -> None:
+        try:
+            self._file.seek(slot * _SLOT.size)
+            self._file.write(_SLOT.pack(turn_id))
+        except (OSError, ValueError):
+            pass  # A full disk must not fail the request.
+
+
+def store(log: Log, batch: Batch) -> int:
+    """Commit a batch. A turn that the database will never take becomes a gap, and is counted."""
+    try:
+        with log.transaction() as connection:
+            batch.write(connection)
+    except Exception as error:
+        if isinstance(error, LogUnavailable) and not isinstance(error, RowRefused):
+            raise
+        if len(batch.entries) > 1:
+            return sum(store(log, Batch([entry])) for entry in batch.entries)
+        for turn in batch.turns:
+            store(log, Batch([gap(turn.started_at, turn.started_at, 1)]))
+        return len(batch.turns)
+    return 0
+
+
+def gap(started_at: float, ended_at: float, turns: int) -> Entry:
+    return Entry([(insert_sql("gaps"), [started_at, ended_at, turns])])
+
+
+def _turns_in(file: Path) -> int:
+    count = file.stem.rpartition("-")[2]
+    return int(count) if count.isdigit() else 0
+
+
+def _lock_of(file: Path) -> Path:
+    return file.with_suffix(".lock")
+
+
+def _slots(data: bytes) -> Iterator[tuple[int]]:
+    return _SLOT.iter_unpack(data[: len(data) - len(data) % _SLOT.size])
+
+
+def _logged(log: Log, ids: list[int]) -> Iterator[int]:
+    column = TABLES["turns"].c.id
+    with log.transaction() as connection:
+        for start in range(0, len(ids), _IDS_AT_ONCE):
+            some = ids[start : start + _IDS_AT_ONCE]
+            yield from connection.scalars(select(column).where(column.in_(some)))
