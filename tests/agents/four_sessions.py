@@ -103,7 +103,7 @@ def main(client):
         )
         with Proxy(home, config) as proxy:
             key = proxy.run("keys", "add", "ada").stdout.strip()
-            printed = proxy.run("connect", client, "--url", proxy.url).stdout
+            printed = proxy.run("connect", client, "--url", proxy.url, "--model", "coder").stdout
             variables = apply_settings(printed.replace("YOUR_NETLIFT_KEY", key))
             skip_welcome(home, project)
             env = os.environ | OFFLINE | {"PWD": str(project), "TERM": "xterm"} | variables
@@ -122,6 +122,7 @@ def main(client):
 
             person.begin("touch begun && sleep 60")
             person.interrupt(INTERRUPTED, ANOTHER_REQUEST)
+            (home / "report.json").write_text(json.dumps({"sessions": proxy.sessions()}))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from tests.agents.test_real_clients import opt_in, run_isolated
 @opt_in
 @pytest.mark.parametrize("client", ["claude-code", "codex"])
 def test_a_fix_ranks_above_a_failure_an_interruption_and_a_defection(tmp_path, client):
-    run_isolated(tmp_path, "tests.agents.four_sessions", client)
+    run_isolated(tmp_path, "four_sessions", client)
     config = load_config(tmp_path / "netlift.toml")
     sessions = load_trial(config, "coder").sessions
     assert [(s.human.pushbacks, s.human.endings[0], s.moved) for s in sessions] == [
