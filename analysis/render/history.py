@@ -51,7 +51,7 @@ def _row(row: HistoryRow, behind: dict[str, str]) -> list[Cell]:
     def share(value: float | None, count: int, **chosen: str) -> Cell:
         if value is None:
             return Cell(wording.MISSING)
-        return Cell(f"{value:.0f}%", f"of {count:,}", behind=behind | chosen)
+        return Cell(f"{value:.0f}%", behind=behind | chosen, hint=f"of {count:,}")
 
     return [
         Cell(row.name, behind=behind),

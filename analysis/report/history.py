@@ -43,7 +43,8 @@ def describe_history(study: Study) -> History:
 
 class _Rows:
     def __init__(self, study: Study) -> None:
-        self._table, self._scores = study.table, study.scores.own_scores()
+        self._table, self._weights = study.table, study.weights
+        self._parts = study.scores.own_parts()
         self._kept = study.uncorrected["kept"]
         late = waiting(study.scores.definitions["kept"], study.table, study.scope.now.timestamp())
         self._settled = (self._kept.counts > 0) & ~late
@@ -55,7 +56,7 @@ class _Rows:
         return HistoryRow(
             name=name,
             sessions=int(rows.sum()),
-            score=_ratio(100 * self._scores.values[rows].sum(), self._scores.counts[rows].sum()),
+            score=self._score(rows),
             reactions=int(reactions),
             pushback=_ratio(100 * people["pushbacks"][rows].sum(), reactions),
             checks=int(checks),
@@ -65,6 +66,16 @@ class _Rows:
             priced_sessions=int(priced.sum()),
             per_session_usd=_ratio(table["cost_usd"][priced].sum(), priced.sum()),
         )
+
+    def _score(self, rows: Bools) -> float | None:
+        """From totals over totals, as an arm's is."""
+        rates = {
+            key: part.values[rows].sum() / count
+            for key, part in self._parts.items()
+            if (count := part.counts[rows].sum())
+        }
+        total = sum(self._weights[key] * rate for key, rate in rates.items())
+        return _ratio(100 * total, sum(self._weights[key] for key in rates))
 
 
 def _ratio(total: float, count: float) -> float | None:

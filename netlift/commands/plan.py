@@ -5,15 +5,18 @@ from pathlib import Path
 import click
 import msgspec
 
+from analysis.history.outcomes import has_history
 from analysis.history.profile import read_profile
 from analysis.inference import MIN_SESSIONS
 from analysis.inference.intervals import fixed_width
+from analysis.metrics.definitions import history_rules
 from analysis.plan import Need, Plan, configured_weights, observed_sd, plan
 from analysis.report.study import Scope, Study
 from netlift.api import read_trial
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option, table_or_json_option
-from proxy.config import load_config
+from proxy.config import Config, load_config
+from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 
 _AMPLE_HISTORY = 100  # sessions
@@ -92,9 +95,13 @@ def command(
         weights = [1.0] * arms if arms else _split(config_path, experiment)
         found = plan(effect, sd, weights, power=power, sessions_per_day=sessions_per_day)
     elif not config_path.exists():
-        raise click.UsageError(
-            f"there is no config at {config_path}; without one, give --sd or --rate"
-        )
+        config = load_config(config_path, missing_ok=True)
+        if not (has_history(config) and (past := _from_history(config, history_rules(config)))):
+            raise click.UsageError(
+                f"there is no config at {config_path}; without one, give --sd or --rate"
+            )
+        pace = sessions_per_day or past[1]
+        found = plan(effect, past[0], [1] * (arms or 2), power=power, sessions_per_day=pace)
     else:
         study = Study(*read_trial(config_path, experiment), Scope(datetime.now(UTC)))
         sd, pace = _from_log(config_path, study)
@@ -127,7 +134,18 @@ def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
     """The spread and the pace: the experiment's own, or else those of imported history."""
     if sd := observed_sd(study):
         return sd, study.sessions_per_day
-    history = read_profile(load_config(config_path), study.config)
+    if past := _from_history(load_config(config_path), study.config):
+        return past[0], past[1] or study.sessions_per_day
+    waiting = f" ({study.open:,} more are within their follow-up)" if study.open else ""
+    raise NetliftError(
+        f"the log's {len(study.table.sessions):,} finished sessions{waiting} are too few, or too "
+        "alike, to show how much outcomes vary; state it with --sd or --rate, or bring in past "
+        "sessions with `netlift import`"
+    )
+
+
+def _from_history(config: Config, rules: DecisionRules) -> tuple[float, float | None] | None:
+    history = read_profile(config, rules)
     if history and history.sd:
         source = f"Planning from {history.sessions:,} imported sessions (observational)."
         if history.sessions < _AMPLE_HISTORY:
@@ -138,19 +156,14 @@ def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
                 f" Import {_AMPLE_HISTORY} sessions or more."
             )
         click.echo("\n".join([source, *history.notes]), err=True)
-        return history.sd, history.sessions_per_day or study.sessions_per_day
+        return history.sd, history.sessions_per_day
     if history:
         raise NetliftError(
             f"the {history.sessions:,} imported sessions are too few, or too alike, to show how "
             f"much outcomes vary; it takes over {MIN_SESSIONS}, and {_AMPLE_HISTORY} for a firm "
             "plan. Import more, or state it with --sd or --rate"
         )
-    waiting = f" ({study.open:,} more are within their follow-up)" if study.open else ""
-    raise NetliftError(
-        f"the log's {len(study.table.sessions):,} finished sessions{waiting} are too few, or too "
-        "alike, to show how much outcomes vary; state it with --sd or --rate, or bring in past "
-        "sessions with `netlift import`"
-    )
+    return None
 
 
 def _binary_sd(rate: float, effect: float) -> float:

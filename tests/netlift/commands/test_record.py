@@ -54,6 +54,7 @@ def test_history_is_imported_and_reported_with_no_config(transcripts, tmp_path, 
     }
     assert "Fix the till" in run("sessions", "--search", "THE  till").stdout
     assert "till" not in run("sessions", "--search", "pytest").stdout
+    assert "2 imported sessions are too few" in run("plan", status=2).stderr
     assert "compares no arms" in run("report", "--fail-if-worse", status=2).stderr
 
 
