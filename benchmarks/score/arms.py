@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, pairwise
+from uuid import uuid4
 
 from benchmarks.score.transcripts import INTERRUPTED, Block, Exchange, Session, calls, says
 from proxy.tools.checks import read_check
@@ -36,21 +37,36 @@ Arm = Callable[[Material], Iterator[Session]]
 
 
 def talked_to_more(real: Material) -> Iterator[Session]:
-    """Three reactions in ten come twice, pushback and others alike, with a short answer between."""
-    picks = {pushes: Every(0.3, real.lottery) for pushes in (True, False)}
+    """Before three follow-ups in ten comes a whole exchange from any session.
+
+    Those push back as often as the rest. None begins a new task, which would add more than talk.
+    """
+    pairs = [pair for session in real.sessions for pair in pairwise(session)]
+    pools: dict[bool, list[tuple[Exchange, Exchange]]] = {True: [], False: []}
+    for before, exchange in pairs:
+        if id(exchange) not in real.new_tasks:
+            pools[id(exchange) in real.pushback].append((before, exchange))
+    pick, pushes = Every(0.3, real.lottery), Every(len(real.pushback) / len(pairs), real.lottery)
     for session in real.sessions:
-        altered, owed = session[:1], dict.fromkeys(picks, 0)
-        for before, exchange in pairwise(session):
-            pushes = id(exchange) in real.pushback
-            owed[pushes] += picks[pushes]()
-            # Saying a new task twice would add a task, not talk.
-            if owed[pushes] and id(exchange) not in real.new_tasks:
-                owed[pushes] -= 1
-                stop = [says("user", INTERRUPTED)] * before.stopped
-                answer = says("assistant", before.answer or "I see.")
-                altered.append(Exchange(exchange.prompt, [answer, *stop]))
+        altered = session[:1]
+        for exchange in session[1:]:
+            if pick():
+                before, extra = real.lottery.choice(pools[pushes()])
+                # A stop belongs to the message that follows it.
+                last, stop = altered.pop(), [says("user", INTERRUPTED)]
+                altered.append(replace(last, work=_answered(last) + stop * before.stopped))
+                prompt, *work = _again([extra.prompt, *_answered(extra)])
+                altered.append(Exchange(prompt, work + stop * last.stopped))
             altered.append(exchange)
         yield altered
+
+
+def _answered(exchange: Exchange) -> list[Block]:
+    """Its work up to its last words, without a call that was stopped."""
+    work = exchange.agents_part
+    while work and work[-1].content.get("type") == "tool_use":
+        work = work[:-1]
+    return work if work and work[-1].role == "assistant" else [*work, says("assistant", "I see.")]
 
 
 def _each_exchange(real: Material, alter: Callable[[Exchange], list[Block]]) -> Iterator[Session]:
@@ -131,12 +147,17 @@ def needs_repair(real: Material) -> Iterator[Session]:
 
 def _from_last_edit(work: list[Block]) -> list[Block]:
     edits = [i for i, block in enumerate(work) if block.content.get("name") in ("Edit", "Write")]
-    again = []
-    for block in work[edits[-1] if edits else 0 :]:
-        renamed = {k: f"{v}_again" for k, v in block.content.items() if k in ("id", "tool_use_id")}
-        # Without its time, it follows the complaint.
+    return _again(work[edits[-1] if edits else 0 :])
+
+
+def _again(work: list[Block]) -> list[Block]:
+    """Under new ids. Without its time, each block follows the one before it."""
+    again, mark = [], uuid4().hex[:8]
+    for block in work:
+        ids = {k: f"{v}_{mark}" for k, v in block.content.items() if k in ("id", "tool_use_id")}
         row = {name: value for name, value in block.row.items() if name != "timestamp"}
-        again.append(block._replace(content=block.content | renamed, row=row))
+        reply_id = block.reply_id and f"{block.reply_id}_{mark}"
+        again.append(block._replace(content=block.content | ids, row=row, reply_id=reply_id))
     return again
 
 
