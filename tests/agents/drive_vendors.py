@@ -1,8 +1,8 @@
 """Runs one real client through netlift against strict mocks, with a session on each arm given.
 
-Started by test_real_vendors.py as `python -m tests.agents.drive_vendors CLIENT NAME ARM...`, in an
-empty HOME and a new network namespace. The client is set up by `netlift connect --write`, with the
-model NAME unless that is empty.
+Started by test_real_vendors.py as `python -m tests.agents.drive_vendors CLIENT TASK NAME ARM...`,
+in an empty HOME and a new network namespace. The client is set up by `netlift connect --write`,
+with the model NAME unless that is empty. TASK is files or search.
 """
 
 import csv
@@ -24,8 +24,10 @@ from tests.support.upstream import Say
 READERS = {"Read": "file_path", "read": "filePath", "view_image": "path"}
 
 
-def steps(client):
+def steps(client, task):
     """What the model does at each request of the main agent. None ends its turn."""
+    if task == "search":
+        return [("call", "ToolSearch", "select:WebSearch"), ("call", "WebSearch", "the news")]
     files = ["picture.png"] + ["paper.pdf"] * (client != "codex")  # Codex cannot read a PDF
     reads = [("read", name) for name in files]
     return [
@@ -38,8 +40,8 @@ def steps(client):
 
 
 class Model:
-    def __init__(self, client, project):
-        self._steps, self._project, self._replies = iter(steps(client)), project, 0
+    def __init__(self, steps, project):
+        self._steps, self._project, self._replies = iter(steps), project, 0
 
     def __call__(self, prompt):
         shell = next((name for name in prompt.tools if name in SHELL_TOOLS), None)
@@ -47,6 +49,8 @@ class Model:
             return Say("A title")
         self._replies += 1
         match next(self._steps, None):
+            case "call", name, query:
+                arguments = {"query": query}
             case kind, given if not shell:  # Codex's newer models run everything from JavaScript
                 call = f"text(await tools.exec_command({json.dumps({'cmd': given})}))"
                 if kind == "read":
@@ -64,17 +68,18 @@ class Model:
         return Say(calls=[ToolCall("", name, json.dumps(arguments))])
 
 
-def run_session(client, model, arm, proxy, vendors):
+def run_session(client, task, model, arm, proxy, vendors):
     # Of one length, since clients put the folder in their prompts.
     project = Path.home() / f"{arm:_<24}"
     project.mkdir()
     for name, content in {"notes.txt": b"alpha\n", "picture.png": PNG, "paper.pdf": PDF}.items():
         (project / name).write_bytes(content)
     vendors.forget()
-    vendors.model = Model(client, project)
+    vendors.model = Model(steps(client, task), project)
     choice = ["--model", f"{model}@{arm}"] if model else ["--experiment", arm]
     proxy.run("connect", client, "--url", proxy.url, "--write", *choice)
     start, resume = map(shlex.split, LAUNCH[client])
+    start = ["Bash,WebSearch" if word == "Bash" else word for word in start]
     said = ""
     for command in ([*start, TASK], [*start, *resume, FOLLOW_UP]):
         done = subprocess.run(
@@ -98,6 +103,8 @@ def run_session(client, model, arm, proxy, vendors):
             for seen in vendors.seen
             if b'"tools"' in seen.raw and b"title generator" not in seen.raw
         ),
+        "results": [text for prompt in prompts[-1:] for text in prompt.texts("result")],
+        "searches": sum(answer.searched for answer in vendors.answers),
         "reasoning": [prompt.reasoning for prompt in prompts],
         "bills": [answer.bill._asdict() for answer in answers],
         "dollars": sum(answer.dollars for answer in vendors.answers),
@@ -109,11 +116,11 @@ def run_session(client, model, arm, proxy, vendors):
     }
 
 
-def main(client, model, *arms):
+def main(client, task, model, *arms):
     with StrictVendors() as vendors:
         config = experiments(vendors, arms)
         with Proxy(Path.home(), config, env=KEYS) as proxy:
-            report = {arm: run_session(client, model, arm, proxy, vendors) for arm in arms}
+            report = {arm: run_session(client, task, model, arm, proxy, vendors) for arm in arms}
             for arm in arms:
                 table = proxy.run("outcomes", "--experiment", arm, "--include-open")
                 [report[arm]["outcome"]] = csv.DictReader(table.stdout.splitlines())

@@ -6,12 +6,13 @@ from netlift.check.conversation import conversation_of
 from proxy.clients import CLIENTS
 from tests.agents.test_real_clients import opt_in, run_isolated
 from tests.support.strict import USUAL_MODELS
+from tests.support.strict.prompt import SEARCH_RESULT
 
 pytestmark = opt_in
 
 
 def sessions(home, client, arms, name=""):
-    report = run_isolated(home, "drive_vendors", client, name, *arms)
+    report = run_isolated(home, "drive_vendors", client, "files", name, *arms)
     for arm, run in report.items():
         assert (run["refusals"], run["said"].count("exit 0\n")) == ([], 2), (arm, run["said"])
         assert "metadata" not in run["said"], arm  # Codex's warning of a name that it does not know
@@ -63,3 +64,23 @@ def test_one_model_ties_with_itself_by_relay_and_by_translation(
     assert one["outcome"]["composite"] == other["outcome"]["composite"] != ""
     print(f"\n{client}: ${one['dollars']:.5f} relayed, ${other['dollars']:.5f} translated")
     assert one["dollars"] == pytest.approx(other["dollars"], rel=0.05)
+
+
+def test_claude_code_under_a_name_of_our_own_is_refused_by_no_claude(tmp_path):
+    report = run_isolated(
+        tmp_path, "drive_vendors", "claude-code", "files", "x", "anthropic", "haiku"
+    )
+    for run in report.values():
+        assert (run["refusals"], len(run["bills"])) == ([], 7)
+        assert "role:system" in run["sessions"][0]["turns"][0]["changes"]
+
+
+def test_claude_codes_search_is_run_or_fails_where_the_agent_sees_it(tmp_path):
+    arms = ("anthropic", "openai", "gemini")
+    report = run_isolated(tmp_path, "drive_vendors", "claude-code", "search", "", *arms)
+    assert [(run["refusals"], run["searches"]) for run in report.values()] == [
+        *(([], 1), ([], 1), ([], 0))
+    ]
+    assert "nothing was searched" in report["gemini"]["results"][-1]
+    for arm in arms[:2]:
+        assert SEARCH_RESULT["url"] in report[arm]["results"][-1], arm

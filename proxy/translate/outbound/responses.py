@@ -91,7 +91,8 @@ class ResponsesDialect(Dialect):
         kinds = [item.get("type") for item in as_objects(response.get("output"))]
         if self._search and not (self._searched or "web_search_call" in kinds):
             raise no_search()
-        return {"finish_reason": _finish_reason(response)}
+        sources = _sources(response) if self._search else ""
+        return {"delta": {"content": sources}, "finish_reason": _finish_reason(response)}
 
     def _read_item(self, index: object, item: Json) -> Iterator[Json]:
         """An item that came whole, with no deltas before it."""
@@ -105,6 +106,19 @@ class ResponsesDialect(Dialect):
             yield {"delta": {"reasoning_content": "\n\n".join(thoughts)}}
             done = {"type": "response.output_item.done", "output_index": index, "item": item}
             yield from chunk_choices(self._parser.chunk_parser(done))
+
+
+def _sources(response: Json) -> str:
+    """The pages that a search's answer cites, as text, since chat has no other place for them."""
+    titles = {
+        as_text(note.get("url")): as_text(note.get("title"))
+        for item in as_objects(response.get("output"))
+        for part in as_objects(item.get("content"))
+        for note in as_objects(part.get("annotations"))
+        if note.get("type") == "url_citation"
+    }
+    lines = "".join(f"\n- {title}: {url}" for url, title in titles.items())
+    return lines and f"\n\nSources:{lines}"
 
 
 def _finish_reason(response: Json) -> str:

@@ -11,6 +11,7 @@ from tests.support.pairs import assembled, logged_turn
 from tests.support.proxy import Proxy
 from tests.support.strict import KEYS, USUAL_MODELS, StrictVendors
 from tests.support.strict.arms import ARMS, experiments
+from tests.support.strict.prompt import SEARCH_RESULT
 from tests.support.upstream import Say, unique
 
 REPORT = Say(calls=[ToolCall("", "report_status", '{"status": "ready"}')])
@@ -120,6 +121,7 @@ def test_a_web_search_is_run_or_refused(agent, vendors, arm):
     response = session.post(session.talk.search_request(arm))
     if arm in ("openai", "anthropic"):
         assert (response.status_code, vendors.answers[-1].searched) == (200, True)
+        assert SEARCH_RESULT["url"] in response.text
     else:
         assert (response.status_code, vendors.seen) == (400, [])
         assert "nothing was searched" in response.text

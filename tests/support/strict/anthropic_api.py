@@ -17,7 +17,9 @@ def read(vendor, seen):
     body = seen.body
     require("anthropic-version" in seen.headers, "anthropic-version: header is required")
     stream = body.pop("stream", False)
-    conform(body, MessageCreateParamsBase)
+    # The SDK no longer lists these, but older models take them and Claude Code sends them.
+    sampling = ("temperature", "top_p", "top_k")
+    conform({key: body[key] for key in body if key not in sampling}, MessageCreateParamsBase)
     prompt = Prompt(vendor, "messages", body["model"], served(CLAUDE, body["model"]), stream)
     prompt.needs_markers = True
     betas = seen.headers.get("anthropic-beta", "")
