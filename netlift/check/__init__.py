@@ -64,7 +64,7 @@ async def _check_experiment(
 ) -> Checked:
     experiment, arms = config.experiments[name], _called_arms(config, name)
     asked = {
-        each.name: best_name(config, name, each) or experiment.models[0]
+        each.name: (best_name(config, name, each) or experiment.models[0]).removesuffix(f"@{name}")
         for each in ([client] if client else CLIENTS.values())
     }
     assumed = {each: expected_context_window(each, model) or 0 for each, model in asked.items()}

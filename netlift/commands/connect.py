@@ -9,7 +9,7 @@ from netlift.connect.writing import write_settings
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option
 from proxy.clients import CLIENTS, Client, known_client
-from proxy.clients.settings import SHELL, Connection, Setting
+from proxy.clients.settings import Connection, Setting
 from proxy.config import Config, load_config
 from proxy.errors import NetliftError
 from proxy.store.keys import read_keys
@@ -82,9 +82,9 @@ def command(
     notes = []
     if write:
         settings = client.stored_settings(connection) if client.stored_settings else settings
-        notes += write_settings([setting for setting in settings if setting.place != SHELL])
-        if settings := [setting for setting in settings if setting.place == SHELL]:
-            notes.append("The lines above belong in your shell's profile, and were not written.")
+        notes += write_settings([setting for setting in settings if setting.is_file])
+        if settings := [setting for setting in settings if not setting.is_file]:
+            notes.append("The lines above are for no file of its own, and were not written.")
     _print(settings)
     if connection.headers and not _sends_headers(client):
         notes.append(f"Each request must also carry the header x-netlift-key: {_KEY}")

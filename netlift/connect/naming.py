@@ -31,7 +31,8 @@ def best_name(config: Config, experiment: str, client: Client) -> str | None:
         name = models[0]
     else:
         return next(iter(plain), None)
-    return name if config.claimant(name) == experiment else f"{name}@{experiment}"
+    bare = config.claimant(name) == experiment and not client.offers_upgrades
+    return name if bare else f"{name}@{experiment}"
 
 
 def smallest_window(config: Config, experiment: str) -> int | None:
@@ -47,7 +48,7 @@ def stated_window(config: Config, experiment: str, client: Client, name: str) ->
     """What the client's settings say. Only an arm's own setting raises what the client assumes."""
     window = smallest_window(config, experiment)
     own = [arm.context_window for arm in live_arms(config, experiment).values()]
-    assumed = expected_context_window(client.name, name)
+    assumed = expected_context_window(client.name, name.removesuffix(f"@{experiment}"))
     return window if window and (window in own or not assumed or window < assumed) else None
 
 

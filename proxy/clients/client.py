@@ -61,6 +61,7 @@ class Client:
 
     known_models: re.Pattern[str] = NEVER  # names for which it has a prompt and tools of their own
     stand_in: str | None = None  # one of those, if under any other name it does worse
+    offers_upgrades: bool = False  # from such a name, exactly, to one outside the experiment
     least_known_window: int = 0  # under such a name, it cannot be told of a smaller context window
 
     # Any one of these names the client.

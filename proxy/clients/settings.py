@@ -38,10 +38,14 @@ class Connection(NamedTuple):
 
 
 class Setting(NamedTuple):
-    place: str  # a file's path, or SHELL
+    place: str  # a file's path from ~, SHELL, or a form that the user fills in
     text: str
     # Mends a JSON file once the text is merged into it, given its content from before.
     tidy: Callable[[dict[str, Any], dict[str, Any]], None] | None = None
+
+    @property
+    def is_file(self) -> bool:
+        return self.place.startswith("~/")
 
 
 def exports(**variables: str | int | None) -> Setting:

@@ -153,6 +153,7 @@ CLIENT = Client(
     settings=_settings,
     known_models=starts(r"gpt-5\.5", r"gpt-(?:5\.6|6(?:\.\d+)?)-(?:sol|astra|terra|luna)"),
     stand_in="gpt-5.5",  # the newer ones' only tool runs JavaScript, which they were trained on
+    offers_upgrades=True,
     context_windows={"gpt-6.[12]-sol": 500_000, "gpt-6.1-terra": 500_000, "*": 272_000},
     user_agents=("codex",),
     headless_agent=re.compile("codex_(?:exec|sdk)"),

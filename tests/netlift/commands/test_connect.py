@@ -38,8 +38,8 @@ def stored(home, client):
     ("models", "client", "name", "words"),
     [
         ("claude-haiku-4-5 gpt-5.4", "codex", "gpt-5.5@coder", "favours gpt-5-4 over claude"),
-        ("claude-haiku-4-5 gpt-6-sol", "codex", "gpt-6-sol", "favours gpt-6-sol over claude"),
-        ("gpt-5.5 gpt-6-sol", "codex", "gpt-5.5", "favours gpt-5-5 over gpt-6-sol"),
+        ("claude-haiku-4-5 gpt-6-sol", "codex", "gpt-6-sol@coder", "favours gpt-6-sol over claude"),
+        ("gpt-5.5 gpt-6-sol", "codex", "gpt-5.5@coder", "favours gpt-5-5 over gpt-6-sol"),
         ("gpt-5.4 claude-opus-5", "claude-code", "claude-opus-5", "favours claude-opus-5 over"),
         ("gpt-5.4 bedrock/us.anthropic.claude-opus-5", "claude-code", "claude-opus-5@coder", "fav"),
         ("gpt-5.4 grok-4.7", "claude-code", "claude-sonnet-4-6@coder", "for claude-sonnet-4-6.\n"),
@@ -131,6 +131,8 @@ def test_a_key_is_written_to_a_private_file_and_not_shown(run, connect, tmp_path
     assert (tmp_path / ".config/opencode/opencode.json").stat().st_mode & 0o077 == 0
 
 
-def test_shell_settings_are_printed_instead(connect):
-    result = connect("aider --write")
-    assert ("export AIDER_MODEL" in result.stdout, "not written" in result.stderr) == (True, True)
+@pytest.mark.parametrize("client", ["aider", "cline"])
+def test_settings_for_a_shell_or_a_form_are_printed_instead(connect, tmp_path, client):
+    result = connect(f"{client} --write")
+    assert (":8400/v1" in result.stdout, "not written" in result.stderr) == (True, True)
+    assert [path.name for path in tmp_path.iterdir()] == ["netlift.toml"]

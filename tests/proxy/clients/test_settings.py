@@ -47,7 +47,7 @@ def test_every_client_is_sent_to_the_configured_port(connect, client):
 def test_codex_gets_the_smallest_live_window_and_the_public_url(connect):
     printed = connect("codex", "--url", "https://netlift.example.com/v1/")
     settings = tomllib.loads(printed.stdout)
-    assert (settings["model"], settings["model_context_window"]) == ("gpt-5.5", 64000)
+    assert (settings["model"], settings["model_context_window"]) == ("gpt-5.5@coder", 64000)
     assert settings["model_providers"]["netlift"]["base_url"] == "https://netlift.example.com/v1"
 
 
