@@ -40,7 +40,7 @@ def test_what_counts_as_a_repair(later, typed, repaired):
     assert repaired_refusals([request(1, 400), *later], typed) == repaired
 
 
-def test_a_repaired_refusal_trips_no_guardrail(serve, upstream):
+def test_a_repaired_refusal_is_no_failure_to_the_guardrail_or_the_report(serve, upstream):
     proxy = serve()
     upstream.queue(Raw(json.dumps({"error": {"message": "Bad seed"}}).encode(), 400))
     chat = Chat(proxy, headers={"x-netlift-session": "one"}, seed=1)
@@ -53,3 +53,6 @@ def test_a_repaired_refusal_trips_no_guardrail(serve, upstream):
         with log.transaction() as connection:
             connection.exec_driver_sql(f"UPDATE turns SET started_at = {time.time()}")
         assert [result.failure for result in recent_requests(log, "coder", time.time())] == [None]
+    report = json.loads(proxy.run("report", "--include-open", "--format", "json").stdout)
+    [arm] = [arm for arm in report["arms"] if arm["sessions"]]
+    assert (arm["delivery"]["repaired_refusals"], arm["behaviour"]["failed_request"]) == (1, 0)
