@@ -20,10 +20,13 @@ _BUDGETS: dict[Effort, int] = {
     "xhigh": 24_576,
     "max": 31_999,
 }
+_REASONING_FIELDS = frozenset(path.partition(".")[0] for path in ("thinking", *EFFORT_PATHS))
 
 
 def fit_reasoning(body: Json, fitting: Fitting) -> None:
     accepts = fitting.accepts
+    if not fitting.effort and accepts.efforts != [] and _REASONING_FIELDS.isdisjoint(body):
+        return
     if body.get("reasoning_effort") == UNSTATED:
         # OpenAI's usual level. A chat model that we know nothing of is left to its own.
         if accepts.efforts is None and not fitting.effort:

@@ -23,7 +23,7 @@ class Assembler(ABC):
         self.terminated = False  # a client may stop reading here
 
     def feed(self, events: bytes) -> None:
-        for payload in sse.payloads(events):
+        for payload in sse.all_payloads(events):
             if payload.startswith(b"[DONE]"):
                 self.finished = self.terminated = True
             elif (event := wire.decode_reply(payload)) is not None:

@@ -1,7 +1,7 @@
 """Server-sent events: cutting a byte stream at event boundaries, and reading the events."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import msgspec
 
@@ -9,6 +9,7 @@ from proxy.protocols.turn import Json
 
 # Two line ends in a row. A CRLF is one line end, so it must not match as CR then LF.
 _BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")
+_SOLE_DATA = re.compile(rb"\ndata: (.*)\n(?=\n)")
 _BOM = b"\xef\xbb\xbf"
 
 
@@ -51,6 +52,13 @@ def payloads(events: bytes) -> Iterator[bytes]:
         elif not line and lines:
             yield b"\n".join(lines)
             lines = []
+
+
+def all_payloads(events: bytes) -> Iterable[bytes]:
+    """As `payloads`, and quicker for what nearly every server sends: one line of data an event."""
+    found = _SOLE_DATA.findall(b"\n" + events)
+    plain = len(found) == events.count(b"data:") and b"\r" not in events
+    return found if plain else payloads(events)
 
 
 def encode_event(data: Json, *, named: bool = False) -> bytes:

@@ -19,6 +19,7 @@ canonical_json = msgspec.json.Encoder(order="sorted").encode
 _decode = msgspec.json.Decoder().decode
 _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _OPENING = re.compile(rb"[\s\0\xef\xbb\xbf\xfe\xff]*\{")
+_MODEL_FIRST = re.compile(rb'\{\s*"model"\s*:\s*"[^"\\]*"')
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -119,6 +120,21 @@ def raw_fields(data: bytes) -> Json:
         return dict(_decode_fields(data))
     except (msgspec.DecodeError, UnicodeError):
         return {key: msgspec.Raw(json.dumps(value)) for key, value in json.loads(data).items()}
+
+
+def encode_changed(data: bytes, original: Json, changed: Json) -> bytes:
+    """`original` is `data`, parsed. Fields that are still the same objects keep their bytes."""
+    new = {k: v for k, v in changed.items() if k not in original or v is not original[k]}
+    only_renamed = original.keys() <= changed.keys() and new.keys() & original.keys() <= {"model"}
+    # Most clients name the model first, and then the rest need not be scanned a second time.
+    opening = _MODEL_FIRST.match(data) if only_renamed and "model" in original else None
+    if opening and data.find(b'"model"', opening.end()) < 0:
+        rest = memoryview(data)[opening.end() : data.rindex(b"}")]
+        added = {k: v for k, v in new.items() if k != "model"}
+        end = b"," + encode(added)[1:] if added else b"}"
+        return b"".join((b'{"model":', encode(changed["model"]), rest, end))
+    given = raw_fields(data)
+    return encode({k: v if k in new else given.get(k, v) for k, v in changed.items()})
 
 
 def as_object(value: object) -> Json:

@@ -14,7 +14,7 @@ from sqlalchemy import select
 
 from proxy.masking import Masker
 from proxy.protocols import PROTOCOLS, wire
-from proxy.protocols.turn import Action, Json, Request
+from proxy.protocols.turn import Action, Json, Message, Request
 from proxy.protocols.wire import canonical_json
 from proxy.recording import extraction
 from proxy.recording.batch import Batch, Dependent, Entry, Statement
@@ -38,6 +38,7 @@ class Exchange(Struct):
     reply: Json | None  # in the client's API, as if unstreamed
     size: int = 0  # bytes, to bound the queue
     may_be_stray: bool = False  # its session may turn out to be part of another
+    answer: Message | None = None  # the reply's message, if it has been read already
 
 
 class _Parent(Struct):
@@ -118,7 +119,7 @@ class Recorder:
 
     def _extract(self, exchange: Exchange) -> Extract:
         turn, request = exchange.turn, exchange.request
-        reply = PROTOCOLS[turn.api].read_reply(exchange.reply or {}).message
+        reply = exchange.answer or PROTOCOLS[turn.api].read_reply(exchange.reply or {}).message
         found = extraction.extract(turn, request, reply, self._asked(turn, request), self.patterns)
         turn.extractor = extraction.version(self.patterns)
         self._actions[turn.id] = found.actions

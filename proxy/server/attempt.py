@@ -116,7 +116,7 @@ class Attempt:
             await self._links.add(body, reply, True)
             return
         size = len(plan.raw) + sum(len(part) for m in reply.messages for part in m.parts)
-        exchange = Exchange(turn, plan.request, result.body, size, plan.may_be_stray)
+        exchange = Exchange(turn, plan.request, result.body, size, plan.may_be_stray, reply.message)
         retries = []
         if turn.ending != "complete" and not turn.fallback_id:
             retries = self._gateway.sessions.note_failure(plan.session, turn.id)

@@ -36,7 +36,9 @@ class Metrics:
     def observe(self, turn: Turn, found: Extract) -> None:
         arm = (turn.experiment or "", turn.arm or "")
         _series(self._requests, *arm, turn.ending).inc()
-        _series(self._errors, *arm).inc(turn.failed)
+        errors = _series(self._errors, *arm)
+        if turn.failed:
+            errors.inc()
         if turn.ending == "complete":
             _series(self._latency, *arm).observe((turn.latency_ms or 0) / 1000)
             _series(self._first_byte, *arm).observe((turn.first_byte_ms or 0) / 1000)

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 from msgspec import structs
-from sqlalchemy import Connection, delete, select, update
+from sqlalchemy import Connection, delete, select, text, update
 
 from proxy.sessions import lineage, matching
 from proxy.sessions.matching import Clues, Lookup, ResolvedSession
@@ -26,6 +26,10 @@ _MOVED = (
     *("interventions", "prompts", "tool_calls", "tool_results"),
 )
 _STRAYS, _LINKS, _TURNS = (TABLES[name] for name in ("strays", "links", "turns"))
+_OLDER_LINKS = text(f"""
+    SELECT key, l.turn_id, coalesce(s.home, l.session_id), upstream, model
+    FROM links AS l LEFT JOIN strays AS s ON s.session_id = l.session_id
+    WHERE key = :key AND l.turn_id < :turn ORDER BY l.turn_id DESC LIMIT {LINKS_PER_KEY}""")
 
 
 def note(session_id: str, turn_id: int, clues: Clues) -> tuple[str, Sequence[Any]]:
@@ -64,12 +68,12 @@ def reunite(log: Log, strays: Sequence[Any]) -> None:
 def _find_home(connection: Connection, turn_id: int, packed: bytes) -> ResolvedSession | None:
     """The decision that the request would have got, from the links that are older than it."""
     clues, found = msgspec.msgpack.decode(packed, type=Clues), Lookup()
+    older = (_LINKS.c.turn_id < turn_id) & _LINKS.c.key.in_(clues.keys)
+    if connection.scalar(select(_LINKS.c.turn_id).where(older).limit(1)) is None:
+        return None  # as for nearly every session that began before netlift
     for key in clues.keys:
-        older = select(_LINKS).where(_LINKS.c.key == key, _LINKS.c.turn_id < turn_id)
-        newest = older.order_by(_LINKS.c.turn_id.desc()).limit(LINKS_PER_KEY)
-        for link in (Link(*row) for row in connection.execute(newest).all()):
-            home = _home_of(connection, link.session_id)
-            found.links.setdefault(key, []).append(link._replace(session_id=home))
+        for row in connection.execute(_OLDER_LINKS, {"key": key, "turn": turn_id}):
+            found.links.setdefault(key, []).append(Link(*row))
     sessions = {link.session_id for links in found.links.values() for link in links}
     table = TABLES["assignments"]
     for row in connection.execute(select(table).where(table.c.session_id.in_(sessions))):

@@ -15,7 +15,7 @@ import zstandard
 from sqlalchemy import Connection, delete, select, update
 
 from proxy.store import packing
-from proxy.store.log import execute_many
+from proxy.store.log import execute_many, fetch_all
 from proxy.store.reader import parents_first
 from proxy.store.records import link_key
 from proxy.store.schema import TABLES
@@ -90,13 +90,11 @@ def erase_text(connection: Connection, session_id: str, before: float) -> int:
 def marks(connection: Connection, ids: Collection[str]) -> dict[str, Mark]:
     """Of those among the sessions that have lately lost text."""
     by_key = {mark_key(session_id): session_id for session_id in ids}
-    # Usually no row matches, and this runs for every batch, so it skips SQLAlchemy's compiler.
-    slot = "?" if connection.dialect.name == "sqlite" else "%s"
     found: dict[str, Mark] = {}
     remaining = iter(by_key)
     while keys := tuple(islice(remaining, _KEYS_AT_ONCE)):
-        sql = f"SELECT * FROM erasures WHERE key IN ({', '.join([slot] * len(keys))})"
-        found |= {by_key[row[0]]: Mark(*row[1:]) for row in connection.exec_driver_sql(sql, keys)}
+        sql = f"SELECT * FROM erasures WHERE key IN ({', '.join('?' * len(keys))})"
+        found |= {by_key[row[0]]: Mark(*row[1:]) for row in fetch_all(connection, sql, keys)}
     return found
 
 

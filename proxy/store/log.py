@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -67,9 +67,24 @@ def insert_sql(table: str, rows: int = 1) -> str:
 
 def execute_many(connection: Connection, sql: str, rows: Iterable[Sequence[Any]]) -> None:
     """Run SQL with ? placeholders for each row, at the driver's speed."""
-    if parameters := [tuple(row) for row in rows]:
-        native = sql if connection.dialect.name == "sqlite" else sql.replace("?", "%s")
-        connection.exec_driver_sql(native, parameters)
+    if parameters := list(rows):
+        with native_cursor(connection) as cursor:
+            cursor.executemany(native_sql(connection, sql), parameters)
+
+
+def fetch_all(connection: Connection, sql: str, parameters: Sequence[Any] = ()) -> list[Any]:
+    """Plain tuples, at the driver's speed."""
+    with native_cursor(connection) as cursor:
+        cursor.execute(native_sql(connection, sql), parameters)
+        return list(cursor.fetchall())
+
+
+def native_cursor(connection: Connection) -> AbstractContextManager[Any]:
+    return closing(connection.connection.cursor())
+
+
+def native_sql(connection: Connection, sql: str) -> str:
+    return sql if connection.dialect.name == "sqlite" else sql.replace("?", "%s")
 
 
 class Log:
@@ -103,9 +118,10 @@ class Log:
                 yield connection
         except IntegrityError:
             raise
-        except DBAPIError as error:
-            cause = str(error.orig).partition("\n")[0]
-            kind = RowRefused if is_statements_fault(error.orig or error) else LogUnavailable
+        except (DBAPIError, self.engine.dialect.loaded_dbapi.Error) as error:
+            original = getattr(error, "orig", error)
+            cause = str(original).partition("\n")[0]
+            kind = RowRefused if is_statements_fault(original) else LogUnavailable
             raise kind(f"cannot use the log at {self.name}: {cause}") from None
 
     def epochs(self, experiment: str) -> list[Epoch]:

@@ -8,6 +8,9 @@ from collections.abc import Callable
 
 import aiohttp
 
+# The lines that open short chunks. Looking one up is the quickest way to read and check it.
+_CHUNK_SIZES = {form % size: size for size in range(1, 2048) for form in (b"%x\r\n", b"%X\r\n")}
+
 
 async def pump(reply: aiohttp.ClientResponse, take: Callable[[bytes], bool]) -> bool:
     """Give `take` each piece of the body until it returns False. Returns False at the body's end.
@@ -49,14 +52,22 @@ class _Tap(asyncio.Protocol):
             self._transport = None
 
     def data_received(self, data: bytes) -> None:
-        if self._plain_chunks and (piece := _sole_chunk(data)):
+        if self._plain_chunks:
             # A whole chunk would leave the parser as it found it, so it need not see it.
-            self._give(piece)
-            return
+            start = data.find(b"\r\n") + 2
+            if _CHUNK_SIZES.get(data[:start]) == len(data) - start - 2 and data[-2:] == b"\r\n":
+                try:
+                    if not self._take(data[start:-2]):
+                        self._stop(True)
+                except Exception as error:
+                    self._stop(error)
+                return
         self._parser.data_received(data)
         piece = self.empty_buffer()
         # If the parser made just this of the bytes, it now stands between two uncompressed chunks.
-        self._plain_chunks = bool(piece) and piece == _sole_chunk(data)
+        size, _, rest = data.partition(b"\r\n")
+        whole = size.lower() == b"%x" % len(piece) and rest == piece + b"\r\n"
+        self._plain_chunks = bool(piece) and whole
 
     def empty_buffer(self) -> bytes:
         """Returns the last piece."""
@@ -104,10 +115,3 @@ class _Tap(asyncio.Protocol):
             self.stopped.set_result(outcome)
         else:
             self.stopped.set_exception(outcome)
-
-
-def _sole_chunk(data: bytes) -> bytes | None:
-    """What the bytes hold, if they are exactly one chunk of HTTP's chunked coding."""
-    size, _, rest = data.partition(b"\r\n")
-    piece = rest[:-2]
-    return piece if size.lower() == b"%x" % len(piece) and rest[-2:] == b"\r\n" else None

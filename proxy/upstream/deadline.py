@@ -19,11 +19,11 @@ class Deadline:
         self._idle_seconds = server.idle_timeout.total_seconds()
         self._total_seconds = server.turn_timeout.total_seconds()
         self._timeout = asyncio.timeout(None)
-        self._started = self._progressed = time.monotonic()
+        self._started = self.progressed_at = time.monotonic()
         self.explanation = "The upstream did not accept a connection in time"
 
     def progress(self) -> None:
-        self._progressed = time.monotonic()
+        self.progressed_at = time.monotonic()
 
     async def __aenter__(self) -> Self:
         await self._timeout.__aenter__()
@@ -40,7 +40,7 @@ class Deadline:
         await self._timeout.__aexit__(kind, error, traceback)
 
     def _check(self) -> None:
-        idle_at = self._progressed + self._idle_seconds
+        idle_at = self.progressed_at + self._idle_seconds
         due = min(idle_at, self._started + self._total_seconds)
         now = time.monotonic()
         self._timer = self._loop.call_later(max(due - now, 0.01), self._check)

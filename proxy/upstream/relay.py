@@ -181,6 +181,7 @@ class Relay:
             # Some upstreams quote the key that they refuse, even with status 200.
             content = self._key_masker.mask_json(content)
             result.body = wire.decode_reply(content)
+            result.reply = self._protocol.read_reply(result.body or {})
         result.whole = succeeded and result.body is not None
         if not result.whole:
             stated = wire.error_text((result.body or {}).get("error"))

@@ -125,11 +125,7 @@ class Outgoing:
         if body.keys() == original.keys() and self._model == request.model and all(kept):
             self.body = self._raw
             return
-        given = wire.raw_fields(self._raw)
-        fields = {
-            k: given.get(k, v) if v is original.get(k, ABSENT) else v for k, v in body.items()
-        }
-        self.body = wire.encode(fields)
+        self.body = wire.encode_changed(self._raw, original, body)
 
 
 def _is_billing_header(block: object) -> bool:

@@ -1,8 +1,8 @@
 """Writes a stream's events on as they arrive, and adds them up to a reply."""
 
 import re
-import time
 from collections.abc import Awaitable, Callable
+from time import monotonic
 
 import aiohttp
 from aiohttp import web
@@ -46,6 +46,7 @@ class StreamRelay:
         self.received = 0
         self.waits_for_client = False
         self._protocol = protocol
+        self._find_milestone = protocol.milestone.search
         self._deadline = deadline
         self._limit = limit
         self._key_masker = key_masker
@@ -93,15 +94,15 @@ class StreamRelay:
 
     def _take(self, data: bytes) -> bool:
         """Whether the task may sleep on."""
-        self._deadline.progress()
+        # This runs for every chunk, on a cold cache, so it makes as few calls as it can.
+        self._deadline.progressed_at = now = monotonic()
         self.received += len(data)
-        if events := self._framer.feed(data):
+        is_whole = data[-2:] == b"\n\n" and not self._framer.unfinished
+        if events := data if is_whole else self._framer.feed(data):
             self._unparsed.append(events)
             if self.first_event_at is None and b"data:" in events:
-                self.first_event_at = time.monotonic()
-            if self._protocol.milestone.search(events) or (
-                b"error" in events and _ERROR_EVENT.search(events)
-            ):
+                self.first_event_at = now
+            if self._find_milestone(events) or (b"error" in events and _ERROR_EVENT.search(events)):
                 self._held = events
                 return False
             self._write(events)

@@ -182,7 +182,7 @@ class ConversationStore:
         if step.parent:
             turn.new_from = len(request.messages) - len(conversation.read(step.sent))
         turn.set_usage(reply.usage)
-        return Exchange(turn, request, step.reply)
+        return Exchange(turn, request, step.reply, answer=reply.message)
 
 
 def _name_keys(conversation: Conversation) -> list[bytes]:
