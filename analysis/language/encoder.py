@@ -1,5 +1,6 @@
 """Runs the pretrained multilingual encoder on the CPU, through ONNX Runtime."""
 
+import json
 import os
 import zlib
 from collections.abc import Callable, Mapping, Sequence
@@ -9,11 +10,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from safetensors import SafetensorError, safe_open
-from tokenizers import Tokenizer
 
-from analysis.language.graph import PUBLISHED_LAYERS, TUNED_LAYERS, Floats, build_graph
+from analysis.language.graph import PUBLISHED_LAYERS, TUNED_LAYERS, WIDTH, Floats, build_graph
 from analysis.language.pretrained import TOKENIZER, WEIGHTS, EncoderUnavailable
+from analysis.language.vocabulary import Vocabulary
 
 WORDS = "embeddings.word_embeddings.weight"
 POSITIONS = "embeddings.position_embeddings.weight"
@@ -25,55 +25,88 @@ LAST_TOKENS = 24
 
 _POSITIONS_CRC = 3466160587
 _MOST_THREADS = 8
+_LONGEST_HEADER = 1 << 20
 
 
 class Pretrained:
     """The published tokenizer and weights."""
 
     def __init__(self, folder: Path) -> None:
+        self._path = folder / WEIGHTS
         try:
-            self._file: Any = safe_open(folder / WEIGHTS, "numpy")
+            with self._path.open("rb") as file:
+                length = min(int.from_bytes(file.read(8), "little"), _LONGEST_HEADER)
+                self._places: dict[str, Any] = json.loads(file.read(length))
+            self._data_start = 8 + length
+            self._places.pop("__metadata__", None)
+            size = self._data_start + max(p["data_offsets"][1] for p in self._places.values())
+            if self._path.stat().st_size != size:
+                raise ValueError("it is not whole")
             expected = zlib.crc32(self.tensor(POSITIONS).tobytes()) == _POSITIONS_CRC
-        except (OSError, SafetensorError, TypeError) as error:
-            raise EncoderUnavailable(f"cannot read {folder / WEIGHTS} ({error})") from None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+            raise EncoderUnavailable(f"cannot read {self._path} ({error})") from None
         if not expected:
-            raise EncoderUnavailable(f"{folder / WEIGHTS} holds another model")
+            raise EncoderUnavailable(f"{self._path} holds another model")
         try:
-            self._tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+            self._vocabulary = Vocabulary(folder / TOKENIZER)
+            expected = self.tokens("it works") == [0, 442, 43240, 2]
         except Exception as error:  # tokenizers raises nothing narrower
             raise EncoderUnavailable(f"cannot read {folder / TOKENIZER} ({error})") from None
-        self._tokenizer.no_padding()
-        self._tokenizer.no_truncation()
-        if self.tokens("it works") != [0, 442, 43240, 2]:
+        if not expected:
             raise EncoderUnavailable(f"{folder / TOKENIZER} belongs to another model")
 
     def tokens(self, text: str) -> list[int]:
-        ids: list[int] = self._tokenizer.encode(text).ids
-        if len(ids) > FIRST_TOKENS + LAST_TOKENS:
-            return ids[:FIRST_TOKENS] + ids[-LAST_TOKENS:]
-        return ids
+        return self.tokens_of([text])[0]
+
+    def tokens_of(self, texts: Sequence[str]) -> list[list[int]]:
+        return [
+            ids[:FIRST_TOKENS] + ids[-LAST_TOKENS:]
+            if len(ids) > FIRST_TOKENS + LAST_TOKENS
+            else ids
+            for ids in self._vocabulary.tokens(texts)
+        ]
 
     def tensor(self, name: str) -> Floats:
-        return np.asarray(self._file.get_tensor(name), np.float32)
+        """Read, not mapped: mapped pages would add 300 MB to the process's size."""
+        place = self._places[name]
+        kind = np.dtype("<i8" if place["dtype"] == "I64" else "<f4")
+        start, end = place["data_offsets"]
+        count, offset = (end - start) // kind.itemsize, self._data_start + start
+        values = np.fromfile(self._path, kind, count, offset=offset)
+        return np.asarray(values, np.float32).reshape(place["shape"])
 
     def layers(self) -> dict[str, Floats]:
-        names = self._file.keys()
-        return {name: self.tensor(name) for name in names if name != WORDS}
+        return {name: self.tensor(name) for name in self._places if name != WORDS}
 
     def words(self, tokens: Sequence[int]) -> Floats:
         """Reads only the rows needed: the whole table is four fifths of the file."""
-        table = self._file.get_slice(WORDS)
-        return np.concatenate([table[token : token + 1] for token in tokens])
+        rows = np.empty((len(tokens), WIDTH), np.float32)
+        start = self._data_start + self._places[WORDS]["data_offsets"][0]
+        with self._path.open("rb", buffering=0) as file:
+            for row, token in zip(rows, tokens, strict=True):
+                file.seek(start + token * row.nbytes)
+                file.readinto(row.data)
+        return rows
+
+
+class _Weights(dict[str, Floats]):
+    """Each is read when it is asked for, and is not kept."""
+
+    def __init__(self, pretrained: Pretrained, delta: Mapping[str, Floats]) -> None:
+        self._pretrained, self._delta = pretrained, delta
+
+    def __missing__(self, name: str) -> Floats:
+        weight, matrix = self._pretrained.tensor(name), name.removesuffix(".weight")
+        if f"{matrix}.up" in self._delta:
+            weight += self._delta[f"{matrix}.up"] @ self._delta[f"{matrix}.down"]
+        return weight
 
 
 class Encoder:
     """Turns texts into token states, with an optional low-rank delta on the published weights."""
 
     def __init__(self, pretrained: Pretrained, delta: Mapping[str, Floats] | None = None) -> None:
-        weights = pretrained.layers()
-        delta = delta or {}
-        for matrix in (name.removesuffix(".up") for name in delta if name.endswith(".up")):
-            weights[f"{matrix}.weight"] += delta[f"{matrix}.up"] @ delta[f"{matrix}.down"]
+        weights = _Weights(pretrained, delta or {})
         graph = build_graph(weights, TUNED_LAYERS if delta else PUBLISHED_LAYERS)
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -91,12 +124,13 @@ class Encoder:
         """
         distinct = list(dict.fromkeys(texts))
         with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-            pooled = threads.map(lambda text: pool(self._states(text)), distinct)
+            pooled = threads.map(
+                lambda t: pool(self._states(t)), self._pretrained.tokens_of(distinct)
+            )
             by_text = dict(zip(distinct, pooled, strict=True))
         return [by_text[text] for text in texts]
 
-    def _states(self, text: str) -> Floats:
-        tokens = self._pretrained.tokens(text)
+    def _states(self, tokens: Sequence[int]) -> Floats:
         embeddings = self._pretrained.words(tokens) + self._positions[: len(tokens)]
         states: Floats = self._session.run(None, {"embeddings": embeddings[None]})[0][0]
         return states
