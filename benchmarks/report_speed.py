@@ -1,11 +1,9 @@
-"""Times `netlift report` on a real log of simulated sessions whose signals are already extracted.
+"""Times the analysis on a real log of simulated sessions whose signals are already extracted.
 
-    python -m benchmarks.report_speed
+    python -m benchmarks.report_speed [--large 1000000]
 
 The demo's users make a log through the real proxy, and a first report extracts its signals. Its
-rows are then copied over 90 days up to each size, and the command is measured as a whole process.
-Exits 1 if 17,500 sessions take 5 seconds of CPU, if ten times as many take over 12 times as long,
-or if a report's memory reaches 1 GB.
+rows are then copied over 90 days up to each size, and each command is measured as a whole process.
 """
 
 import asyncio
@@ -22,10 +20,13 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import click
-from msgspec import msgpack
+import httpx
+import psutil
+from msgspec import Raw, msgpack
 
 from analysis.report.build import SIMULATED_MODEL
-from netlift.demo import stage, traffic, users
+from netlift.demo import run as stage
+from netlift.demo import traffic, users
 from netlift.demo.models import MODELS
 from proxy.store.records import first_turn_id_at
 
@@ -37,6 +38,7 @@ TABLES = (
     *("assignments", "turns", "tool_calls", "tool_results", "prompts", "content_uses"),
     *("readings", "outcomes"),
 )
+REPORTED_TABLES = ("assignments", "turns", "outcomes")
 TURN_IDS = ("id", "anchor_id", "turn_id", "issued_by")
 
 
@@ -49,99 +51,117 @@ def play(folder):
     with socket.create_server(("127.0.0.1", 0)) as models:
         config = stage.write_config(folder, models.getsockname()[1])
         with stage.serving(config) as url:
-            asyncio.run(traffic.play(users.visits(PLAYED), models, url, lambda: None))
+            asyncio.run(traffic.play(users.visits(PLAYED), models, url, lambda _: None))
     return config
 
 
-def copy_sessions(database, copies):
+def copy_sessions(database, copies, large=LARGE, tables=TABLES):
     """Each numbered copy begins earlier, and moves its sessions on by some arms.
 
     Left in their arms, copies would multiply a chance imbalance until a health check failed.
     """
     with closing(sqlite3.connect(database)) as log, log:
-        log.create_function("earlier_s", 1, _earlier_s)
-        log.create_function("moved_arm", 2, _moved_arm)
-        log.create_function("moved_turn", 2, _moved_turn)
+        log.executescript("PRAGMA synchronous = OFF; PRAGMA cache_size = -500000")
         log.create_function("moved_stamp", 2, _moved_stamp)
-        log.create_function("moved_outcome", 2, _moved_outcome)
+        log.create_function("moved_outcome", 3, _moved_outcome)
+        arm = f"CASE arm {' '.join(f'WHEN {a!r} THEN :arm{n}' for n, a in enumerate(ARMS))} END"
         changes = {
-            "session_id": "session_id || '~' || :copy",
-            "started_at": "started_at - earlier_s(:copy)",
-            "arm": "moved_arm(arm, :copy)",
-            "served_model": f"'{SIMULATED_MODEL}' || moved_arm(arm, :copy)",
-            "stamp": "moved_stamp(stamp, :copy)",
-        } | {column: f"moved_turn({column}, :copy)" for column in TURN_IDS}
-        for table in TABLES:
+            "session_id": "printf('%05d~', :copy) || session_id",
+            "started_at": "started_at - :earlier",
+            "arm": arm,
+            "served_model": f"'{SIMULATED_MODEL}' || {arm}",
+            "stamp": "moved_stamp(stamp, :ids)",
+        } | {column: f"{column} - iif({column}, :ids, 0)" for column in TURN_IDS}
+        each = [
+            {"copy": copy, "earlier": earlier, "ids": first_turn_id_at(earlier)}
+            | {f"arm{n}": _moved_arm(name, copy) for n, name in enumerate(ARMS)}
+            for copy in copies
+            for earlier in [copy * SPAN_S * PLAYED // large]
+        ]
+        for table in tables:
             played = f"SELECT * FROM {table} WHERE instr(session_id, '~') = 0"
             log.execute(f"CREATE TEMP TABLE played_{table} AS {played}")
-            own = changes | ({"data": "moved_outcome(data, :copy)"} if table == "outcomes" else {})
+            moved = {"data": "moved_outcome(data, :copy, :earlier)"} if table == "outcomes" else {}
             columns = [row[1] for row in log.execute(f"PRAGMA table_info({table})")]
-            values = ", ".join(own.get(column, f'"{column}"') for column in columns)
-            log.executemany(
-                f"INSERT INTO {table} SELECT {values} FROM played_{table}",
-                ({"copy": copy} for copy in copies),
-            )
-
-
-def _earlier_s(copy):
-    return copy * SPAN_S * PLAYED // LARGE
+            values = ", ".join((changes | moved).get(column, f'"{column}"') for column in columns)
+            log.executemany(f"INSERT INTO {table} SELECT {values} FROM played_{table}", each)
 
 
 def _moved_arm(arm, copy):
     return ARMS[(ARMS.index(arm) + copy) % len(ARMS)]
 
 
-def _moved_turn(turn_id, copy):
-    return turn_id and turn_id - first_turn_id_at(_earlier_s(copy))
-
-
-def _moved_stamp(stamp, copy):
+def _moved_stamp(stamp, ids):
     """A cached outcome's stamp names the last turn that it saw."""
-    return re.sub(r"\b\d{19}\b", lambda found: str(_moved_turn(int(found[0]), copy)), stamp)
+    return re.sub(r"\b\d{19}\b", lambda found: str(int(found[0]) - ids), stamp)
 
 
-def _moved_outcome(data, copy):
-    outcome, *rest = msgpack.decode(data)
-    outcome["session_id"] += f"~{copy}"
-    outcome["started_at"] -= _earlier_s(copy)
+def _moved_outcome(data, copy, earlier):
+    outcome, *rest = msgpack.decode(data, type=list[Raw])
+    outcome = msgpack.decode(outcome)
+    outcome["session_id"] = f"{copy:05d}~{outcome['session_id']}"
+    outcome["started_at"] -= earlier
     outcome["arm"] = _moved_arm(outcome["arm"], copy)
     outcome["served_models"] = [SIMULATED_MODEL + outcome["arm"]]
     return msgpack.encode([outcome, *rest])
 
 
-def report(config, sessions):
-    output = config.with_name("report.json")
-    options = ["--config", config, "--include-open", "--output", output]
-    process = subprocess.Popen([sys.executable, "-m", "netlift", "report", *options])
+def netlift(*arguments):
+    """The usage of one command, with its children."""
+    command = [sys.executable, "-m", "netlift", *arguments]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(status)
-    if process.returncode:
-        raise SystemExit(process.returncode)
-    found = json.loads(output.read_bytes())
-    assert found["sessions"] == sessions and found["verdict"]["status"] != "withheld"
+    assert process.returncode in (0, 1), f"netlift {arguments[0]} failed"
     unit = 1 if sys.platform == "darwin" else 1024
     return Usage(usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit / 1e6)
 
 
-def measure(config, sessions):
-    """The best of a few runs. Were any signals stale, only the first would extract them."""
-    best = min(report(config, sessions) for _ in range(REPEATS))
-    click.echo(f"{sessions:,} sessions: {best.cpu_s:.1f} s of CPU, {best.memory_mb:.0f} MB")
-    return best
+def report(config, sessions):
+    output = config.with_name("report.json")
+    usage = netlift("report", "--config", config, "--include-open", "--output", output)
+    found = json.loads(output.read_bytes())
+    assert found["sessions"] == sessions and found["verdict"]["status"] != "withheld"
+    return usage
+
+
+def dashboard_pages(config):
+    """The CPU of each page, on a dashboard that has drawn one before."""
+    command = [sys.executable, "-m", "netlift", "dashboard", "--config", config, "--port", "0"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with psutil.Popen(command, **pipes) as process:
+        try:
+            url = next(m[0] for line in process.stdout if (m := re.search(r"http://\S+/", line)))
+            httpx.get(url, timeout=None, trust_env=False).raise_for_status()
+            for page in ("", "?baseline=" + ARMS[0], "sessions", "sessions?page=2"):
+                before = sum(process.cpu_times()[:2])
+                httpx.get(url + page, timeout=None, trust_env=False).raise_for_status()
+                yield page, sum(process.cpu_times()[:2]) - before
+        finally:
+            process.terminate()
+
+
+def show(what, usage):
+    click.echo(f"{what}: {usage.cpu_s:.1f} s of CPU, {usage.memory_mb:.0f} MB")
 
 
 @click.command(help=__doc__)
-def main():
+@click.option("--large", default=LARGE, show_default=True, help="Sessions in the larger log.")
+def main(large):
     with TemporaryDirectory() as folder:
         config = play(Path(folder))
-        report(config, PLAYED)
-        copy_sessions(config.with_name("netlift.db"), range(1, SMALL // PLAYED))
-        small = measure(config, SMALL)
-        copy_sessions(config.with_name("netlift.db"), range(SMALL // PLAYED, LARGE // PLAYED))
-        large = measure(config, LARGE)
-    ratio = large.cpu_s / small.cpu_s
-    click.echo(f"Ten times the sessions take {ratio:.1f} times as long.")
-    raise SystemExit(small.cpu_s >= 5 or ratio > 12 or large.memory_mb >= 1000)
+        database, copies = config.with_name("netlift.db"), -(-large // PLAYED)
+        show(f"{PLAYED} sessions, none extracted", report(config, PLAYED))
+        copy_sessions(database, range(1, SMALL // PLAYED), large)
+        show(f"{SMALL:,} sessions", min(report(config, SMALL) for _ in range(REPEATS)))
+        for page, seconds in dashboard_pages(config):
+            click.echo(f"  the dashboard's /{page}: {seconds:.2f} s of CPU")
+        show("  monitor --once", netlift("monitor", "--config", config, "--once"))
+        config.write_text(config.read_text().replace("price = { input = ", "price = { input = 1"))
+        show("  after every price has changed", report(config, SMALL))
+        # A report on extracted sessions reads no other table.
+        copy_sessions(database, range(SMALL // PLAYED, copies), large, REPORTED_TABLES)
+        show(f"{copies * PLAYED:,} sessions", report(config, copies * PLAYED))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ pruning. Outcomes are cached under a stamp of all that went into them. Prices ar
 from analysis.signals.commands import UNSAFE, command_findings
 from analysis.signals.loading import (
     extract_before_pruning,
+    extract_new,
     load_trial,
     load_unenrolled,
     read_follow_ups,
@@ -18,6 +19,7 @@ __all__ = [
     "UNSAFE",
     "command_findings",
     "extract_before_pruning",
+    "extract_new",
     "load_trial",
     "load_unenrolled",
     "read_follow_ups",

@@ -23,6 +23,7 @@ from proxy.store.records import Exclusion
 from proxy.store.schema import TABLES
 
 _ASSIGNMENTS = TABLES["assignments"].c
+_REPORTED = _ASSIGNMENTS.exclusion.is_(None) | (_ASSIGNMENTS.exclusion == "observational")
 
 
 def load_trial(config: Config, experiment: str) -> Trial:
@@ -75,6 +76,29 @@ def load_unenrolled(
     return outcomes.load(_ASSIGNMENTS.exclusion.in_(list(reasons))), outcomes.notes
 
 
+def extract_new(
+    config: Config, workers: int | None = None, last_turns: tuple[int, int] | None = None
+) -> tuple[int, dict[str, str]]:
+    """How many sessions were read here and not by another machine, and what was out of reach.
+
+    `last_turns` keeps it to the sessions whose last turn has an id between the two.
+    """
+    config, turns = with_past_experiments(config), TABLES["turns"].c
+    readers, wanted, done = Readers(config), _REPORTED, 0
+    if last_turns:
+        lately = select(turns.session_id).where(turns.id > last_turns[0])
+        quiet = lately.group_by(turns.session_id).having(func.max(turns.id) <= last_turns[1])
+        wanted &= _ASSIGNMENTS.session_id.in_(quiet)
+    with Log(config.storage.url) as log:
+        cache = Cache(log)
+        for experiment in _experiments(log):
+            loader = OutcomeLoader(cache, config, readers, experiment, quiet=bool(last_turns))
+            done += loader.extract(wanted, workers)
+    if cache.problem:
+        raise NetliftError(cache.problem)
+    return done, readers.problems
+
+
 def extract_before_pruning(log: Log, config: Config) -> dict[str, str]:
     """Extracts all that reports will need from the text, so that it can be pruned.
 
@@ -83,14 +107,16 @@ def extract_before_pruning(log: Log, config: Config) -> dict[str, str]:
     save_current(log, config.tools.exit_code_patterns)
     config = with_past_experiments(config)
     cache, readers = Cache(log), Readers(config)
-    with log.transaction() as connection:
-        experiments = list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))
-    wanted = _ASSIGNMENTS.exclusion.is_(None) | (_ASSIGNMENTS.exclusion == "observational")
-    for experiment in experiments:
-        OutcomeLoader(cache, config, readers, experiment).load(wanted)
+    for experiment in _experiments(log):
+        OutcomeLoader(cache, config, readers, experiment).load(_REPORTED)
     if cache.problem:
         raise NetliftError(cache.problem)
     return readers.problems
+
+
+def _experiments(log: Log) -> list[str]:
+    with log.transaction() as connection:
+        return list(connection.scalars(select(_ASSIGNMENTS.experiment).distinct()))
 
 
 def read_follow_ups(

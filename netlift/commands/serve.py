@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from analysis.metrics.definitions import check_weights
+from netlift.background import extracting
 from netlift.children import child_option, kept_alive
 from netlift.options import config_option
 from proxy.config import load_config
@@ -39,6 +40,7 @@ def command(config_path: Path, workers: int, monitor: bool) -> None:
             children.enter_context(kept_alive("monitor", f"--config={config_path}"))
         if config.storage.retention:
             children.enter_context(kept_alive("prune", f"--config={config_path}", "--watch"))
+        children.enter_context(extracting(config, config_path))
         if workers == 1:
             run.serve(config, config_path, listener, announce)
         else:

@@ -36,6 +36,9 @@ _HEAD = """\
 port = 0  # any free one
 default_upstream = "simulated"  # for users who leave for a model outside the experiment
 
+[signals]
+extract_while_serving = false  # the report follows at once
+
 [upstreams.simulated]
 base_url = "http://127.0.0.1:{port}/v1"  # answers only while the demo runs
 

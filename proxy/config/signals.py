@@ -15,6 +15,11 @@ class Signals(Section):
     categories: dict[str, list[str]] = Field(
         default_factory=dict, description="Your own categories, each with example requests."
     )
+    extract_while_serving: bool = Field(
+        True,
+        description="Have `serve` read sessions that have gone quiet, at low priority, so that "
+        "reports need not. It never calls a judge.",
+    )
     judge: JudgeSettings | None = Field(
         None, description="A language model that reads messages in place of the classifier."
     )

@@ -1,0 +1,63 @@
+"""Has signals extracted while `serve` runs, by a short-lived child at low priority."""
+
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from sqlalchemy import func, select
+
+from netlift.children import child_command
+from proxy.config import Config, load_config
+from proxy.errors import NetliftError
+from proxy.store.log import Log
+from proxy.store.records import first_turn_id_at
+from proxy.store.schema import TABLES
+
+_SHORTEST_PAUSE = 20  # seconds; a child takes several just to start
+_LONGEST_PAUSE = 300
+
+
+@contextmanager
+def extracting(config: Config, path: Path) -> Iterator[None]:
+    stopping = threading.Event()
+    # It may be waiting for a database that never answers. A child ends when our pipe closes.
+    threading.Thread(target=_keep_up, args=(config, path, stopping), daemon=True).start()
+    try:
+        yield
+    finally:
+        stopping.set()
+
+
+def _pause(config: Config) -> float:
+    """Also how long a session must have been quiet."""
+    follow_ups = (e.follow_up.total_seconds() for e in config.experiments.values())
+    return max(min([_LONGEST_PAUSE, *follow_ups]), _SHORTEST_PAUSE)
+
+
+def _keep_up(config: Config, path: Path, stopping: threading.Event) -> None:
+    covered = 0  # a turn id
+    while not stopping.wait(_pause(config)):
+        with suppress(NetliftError, OSError):
+            config = load_config(path)
+            # A judge costs money, so only a report or the monitor may call it.
+            if config.signals.judge or not config.signals.extract_while_serving:
+                continue
+            quiet_since = time.time() - _pause(config)
+            if not _has_turns(config, covered, first_turn_id_at(quiet_since)):
+                continue
+            # A turn's id is from its start, and it is written only at its end.
+            after = max(covered - first_turn_id_at(config.server.turn_timeout.total_seconds()), 0)
+            span = (str(after), str(first_turn_id_at(quiet_since)))
+            command = child_command("extract", f"--config={path}", "--background", *span)
+            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+                if child.wait() == 0:
+                    covered = first_turn_id_at(quiet_since)
+
+
+def _has_turns(config: Config, after: int, until: int) -> bool:
+    ids = TABLES["turns"].c.id
+    with Log(config.storage.url) as log, log.transaction() as connection:
+        return bool(connection.scalar(select(func.max(ids)).where(ids > after, ids <= until)))
