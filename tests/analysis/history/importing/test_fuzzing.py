@@ -1,0 +1,63 @@
+"""A damaged transcript is imported in part or refused. It never ends the import or the report."""
+
+import json
+import random
+
+import pytest
+
+from tests.analysis.history.importing.test_opencode import INFO, MESSAGES
+from tests.support.fuzz import SCALE, damaged
+from tests.support.transcripts import ClaudeCode, Codex, Desk, chat
+
+STEPS = ("Fix the build", ("make", 2), "It fails.", "Use ninja", "Done.")
+
+
+def claude_code(_):
+    talk = ClaudeCode().user("Fix it").call("toolu_1", "make").result("toolu_1", 2).reply("No.")
+    return talk.compact().reply("Where was I?").user("Use ninja").reply("Done.").rows
+
+
+def codex(_):
+    talk = Codex().user("Fix it").call("call_1", "make").result("call_1", 2)
+    return talk.count(10, input_tokens=7, output_tokens=3).reply("No.").user("Again").rows
+
+
+def mini_swe_agent(_):
+    info = {"model_stats": {"instance_cost": 0.5}, "config": {"model": {"model_name": "m"}}}
+    return [chat(*STEPS, trajectory_format="mini-swe-agent-1", info=info)]
+
+
+def export(folder):
+    origin = Desk(folder / "origin")
+    origin.take(origin.write("past.jsonl", [chat(*STEPS)]))
+    return origin.sessions()
+
+
+SAMPLES = {
+    "claude-code": claude_code,
+    "codex": codex,
+    "openai": lambda _: [chat(*STEPS, model="m", user="ann", timestamp=1.7e9)],
+    "mini-swe-agent": mini_swe_agent,
+    "opencode": lambda _: [{"info": INFO, "messages": MESSAGES}],
+    "export": export,
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_any_damage_is_survived(desk, name):
+    chance, rows = random.Random(0), SAMPLES[name](desk.folder)
+    text = json.dumps(rows)
+    for number in range(40 * SCALE):
+        # Ids of its own, or each would be taken for a copy of the first.
+        own = text.replace("Fix", f"Fix {number}").replace("ses_1", f"ses_{number}")
+        if name == "export":
+            own = own.replace(rows[0]["id"], f"s{number}")
+            for turn in rows[0]["turns"]:
+                own = own.replace(turn["id"], str(int(turn["id"]) + 1_000_000 * number))
+        elif name in ("claude-code", "codex"):
+            own = json.dumps(SAMPLES[name](desk.folder))
+        desk.write(f"files/{number}.jsonl", damaged(json.loads(own), chance))
+    assert desk.take(desk.folder / "files")["sessions"] >= 4 * SCALE
+    assert desk.sessions()
+    desk.run("report", "--imported")
+    desk.run("evalset")
