@@ -36,7 +36,7 @@ def turn_cost(
     for_an_hour = min(usage.cache_write_1h_tokens or 0, written)
     for_longer = min(usage.cache_write_12h_tokens or 0, written - for_an_hour)
     if price is None:
-        row, prompt_tokens = _row(model, vendor), usage.input_tokens + read + written
+        row, prompt_tokens = _row(model, vendor), round(usage.input_tokens + read + written)
         rates = _table_rates(row, prompt_tokens, usage.service_tier, at)
     else:
         rates = _own_rates(price)
@@ -52,6 +52,10 @@ def turn_cost(
         return None
     fee = row.get("input_cost_per_request", 0) if price is None and any(counts.values()) else 0
     return sum((count * rates.get(kind, 0.0) for kind, count in counts.items()), float(fee))
+
+
+def has_off_peak(model: str, vendor: str | None) -> bool:
+    return bool(_row(model, vendor).get("off_peak_pricing"))
 
 
 def context_window(model: str, vendor: str | None) -> int | None:

@@ -10,6 +10,7 @@ import asyncio
 import json
 import os
 import re
+import shutil
 import socket
 import sqlite3
 import subprocess
@@ -38,6 +39,7 @@ TABLES = (
     *("assignments", "turns", "tool_calls", "tool_results", "prompts", "content_uses"),
     *("readings", "outcomes"),
 )
+# A report on extracted sessions needs no others.
 REPORTED_TABLES = ("assignments", "turns", "outcomes")
 TURN_IDS = ("id", "anchor_id", "turn_id", "issued_by")
 
@@ -53,6 +55,15 @@ def play(folder):
         with stage.serving(config) as url:
             asyncio.run(traffic.play(users.visits(PLAYED), models, url, lambda _: None))
     return config
+
+
+def lengthen_sessions(database, times):
+    """Repeats each turn, since a real session has some 43 requests and the demo's have 5."""
+    with closing(sqlite3.connect(database)) as log, log:
+        log.execute("CREATE TEMP TABLE played AS SELECT * FROM turns")
+        for _ in range(times - 1):
+            log.execute("UPDATE played SET id = id + 1, kind = 'subagent'")
+            log.execute("INSERT OR IGNORE INTO turns SELECT * FROM played")
 
 
 def copy_sessions(database, copies, large=LARGE, tables=TABLES):
@@ -151,17 +162,22 @@ def main(large):
     with TemporaryDirectory() as folder:
         config = play(Path(folder))
         database, copies = config.with_name("netlift.db"), -(-large // PLAYED)
+        shutil.copy(database, short := Path(folder, "short.db"))
+        lengthen_sessions(database, 8)
         show(f"{PLAYED} sessions, none extracted", report(config, PLAYED))
-        copy_sessions(database, range(1, SMALL // PLAYED), large)
+        copy_sessions(database, range(1, SMALL // PLAYED))
         show(f"{SMALL:,} sessions", min(report(config, SMALL) for _ in range(REPEATS)))
         for page, seconds in dashboard_pages(config):
             click.echo(f"  the dashboard's /{page}: {seconds:.2f} s of CPU")
         show("  monitor --once", netlift("monitor", "--config", config, "--once"))
         config.write_text(config.read_text().replace("price = { input = ", "price = { input = 1"))
         show("  after every price has changed", report(config, SMALL))
-        # A report on extracted sessions reads no other table.
-        copy_sessions(database, range(SMALL // PLAYED, copies), large, REPORTED_TABLES)
-        show(f"{copies * PLAYED:,} sessions", report(config, copies * PLAYED))
+
+        # A million sessions of full length would take 15 GB.
+        short.replace(database)
+        report(config, PLAYED)
+        copy_sessions(database, range(1, copies), large, REPORTED_TABLES)
+        show(f"{copies * PLAYED:,} short sessions", report(config, copies * PLAYED))
 
 
 if __name__ == "__main__":

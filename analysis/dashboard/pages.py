@@ -39,6 +39,14 @@ def _check_parameters(view: View, *own: str) -> None:
 
 def report(view: View) -> str:
     _check_parameters(view)
+    key = repr(sorted(view.query.items()))
+    page = (view.snapshot and view.snapshot.reports.get(key)) or _new_report(view)
+    if view.snapshot:
+        view.snapshot.reports[key] = page
+    return page
+
+
+def _new_report(view: View) -> str:
     scope = view.scope
     if view.imported:
         history = describe_history(Study(view.trial, view.settings, scope))

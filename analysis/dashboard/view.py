@@ -1,12 +1,14 @@
 """What one request asks to see."""
 
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
 from functools import cached_property, partial
-from typing import get_args
+from typing import ClassVar, get_args
 from urllib.parse import urlencode
 
+from cachetools import LRUCache
 from pydantic import TypeAdapter, ValidationError
 
 from analysis.history.importing.storing import IMPORTED
@@ -23,6 +25,8 @@ from proxy.config import Config
 from proxy.errors import NetliftError
 
 FILTERS = ("since", "until", "category", "baseline", "by", "open")
+LARGE_LOG = 5_000  # sessions
+SNAPSHOT_AGE = timedelta(minutes=1)
 
 
 def check_name(kind: str, name: str, known: Collection[str]) -> None:
@@ -33,8 +37,20 @@ def check_name(kind: str, name: str, known: Collection[str]) -> None:
         raise NetliftError(f"there is no {kind} {name[:100]!r}{f'; {hint}' if known else ''}")
 
 
+@dataclass
+class Snapshot:
+    """A large log is read once for a minute's pages, since reading it takes seconds."""
+
+    config: Config
+    experiment: str
+    taken_at: datetime
+    trial: Trial
+    reports: LRUCache[str, str] = field(default_factory=lambda: LRUCache(16))  # by query
+
+
 class View:
     facets = get_args(Facet)
+    _kept: ClassVar[Snapshot | None] = None
 
     def __init__(self, present: Config, query: Mapping[str, str]) -> None:
         self.present, self.config, self.query = present, with_past_experiments(present), query
@@ -61,14 +77,27 @@ class View:
             raise NetliftError("open must be true or false") from None
         # Taken before the log is read, so that no session counts as finished with turns unread.
         self.now = datetime.now(UTC)
+        self.snapshot = self._recent_snapshot()
+        if self.snapshot:
+            self.now = self.snapshot.taken_at
         # The filters' choices, which grow once the log is read.
         self.arms = list(self.settings.arms)
         self.categories = [query["category"]] if "category" in query else []
 
+    def _recent_snapshot(self) -> Snapshot | None:
+        kept = View._kept
+        if kept and (kept.config, kept.experiment) == (self.present, self.experiment):
+            if timedelta() <= self.now - kept.taken_at < SNAPSHOT_AGE:
+                return kept
+            View._kept = None
+        return None
+
     @cached_property
     def trial(self) -> Trial:
         load = imported_trial if self.imported else partial(load_trial, experiment=self.experiment)
-        trial = load(self.config)
+        trial = self.snapshot.trial if self.snapshot else load(self.config)
+        if not self.snapshot and len(trial.sessions) >= LARGE_LOG:
+            self.snapshot = View._kept = Snapshot(self.present, self.experiment, self.now, trial)
         logged = (name for epoch in trial.epochs for name in epoch.arms.probabilities)
         self.arms = list(dict.fromkeys([*self.arms, *logged]))
         self.categories = sorted({category_of(session) for session in trial.sessions})

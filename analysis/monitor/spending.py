@@ -1,11 +1,14 @@
 """What each arm has cost: every request that it served, in any session, at today's prices."""
 
 import time
-from typing import NamedTuple
+from collections.abc import Sequence
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, Select, case, func, select
 
-from analysis.cost import turn_cost
+from analysis.cost import has_off_peak, turn_cost
 from analysis.monitor.findings import Alert, Breach, Findings
 from proxy.config import Config
 from proxy.errors import NetliftError
@@ -17,6 +20,8 @@ from proxy.store.schema import TABLES
 MOST_UNPRICED = 0.1  # of an arm's replies, before its cap is called unreliable
 _WRITE_BEHIND = 3600  # seconds that a finished turn may wait for the log
 
+_QUARTER_HOUR = 900
+_COUNTS = [name for name in Usage.__struct_fields__ if name != "service_tier"]
 _turns = TABLES["turns"].c
 
 
@@ -43,17 +48,18 @@ class Ledger:
         vendor = config.upstreams[arm.upstream].vendor_name()
 
         def total(*conditions: ColumnElement[bool]) -> Spent:
-            usage = (_turns[field] for field in Usage.__struct_fields__)
-            query = select(_turns.ending, _turns.started_at, *usage)
-            query = query.execution_options(yield_per=10_000)
+            query = _alike_requests(hourly=arm.price is None and has_off_peak(arm.model, vendor))
             query = query.where(_turns.experiment == experiment, _turns.arm == name, *conditions)
             dollars, priced, unpriced = 0.0, 0, 0
             with self._log.transaction() as connection:
-                for ending, at, *counts in connection.execute(query):
-                    cost = turn_cost(Usage(*counts), arm.model, vendor, arm.price, at)
-                    dollars += cost or 0
-                    priced += cost is not None
-                    unpriced += cost is None and ending == "complete"
+                groups: Sequence[Any] = connection.execute(query).all()
+                for count, complete, at, tier, *sums in groups:
+                    means: Any = (None if total is None else int(total) / count for total in sums)
+                    usage = Usage(**dict(zip(_COUNTS, means, strict=True)), service_tier=tier)
+                    cost = turn_cost(usage, arm.model, vendor, arm.price, at)
+                    dollars += count * (cost or 0)
+                    priced += count * (cost is not None)
+                    unpriced += complete * (cost is None)
             return Spent(dollars, priced, unpriced)
 
         key = (experiment, name, vendor, arm.price)
@@ -64,6 +70,24 @@ class Ledger:
         settled = settled.plus(total(_turns.id >= start, _turns.id < end))
         self._settled[key] = end, settled
         return settled.plus(total(_turns.id >= end))
+
+
+def _alike_requests(*, hourly: bool) -> Select[Any]:
+    """Groups within which every token has one rate, so that their mean request prices them all."""
+    kinds = ("input_tokens", "cache_read_tokens", "cache_write_tokens")
+    prompt = reduce(add, (func.coalesce(_turns[kind], 0) for kind in kinds))
+    known = _turns.input_tokens.is_not(None) & _turns.output_tokens.is_not(None)
+    # Rates change at round lengths. Vendors differ on the length itself, so that stands apart.
+    on_edge = (prompt % 1000 == 0) | (prompt % 1024 == 0)
+    alike = [known, _turns.service_tier, prompt // 1000, prompt // 1024, case((on_edge, prompt))]
+    alike += [_turns.id // first_turn_id_at(_QUARTER_HOUR)] * hourly
+    return select(
+        func.count(),
+        func.count(case((_turns.ending == "complete", 1))),
+        func.max(_turns.started_at),
+        _turns.service_tier,
+        *(func.sum(_turns[name]) for name in _COUNTS),
+    ).group_by(*alike)
 
 
 def check_spending(arm: str, spent: Spent, cap: float) -> Findings:

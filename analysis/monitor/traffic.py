@@ -1,9 +1,9 @@
 """Reads an experiment's recent requests from the log, and the models that answered them."""
 
-from collections.abc import Sequence
+from collections import Counter, namedtuple
 from typing import Any
 
-from sqlalchemy import select
+from sqlalchemy import false, func, select
 
 from analysis.monitor.failures import RequestResult
 from analysis.monitor.findings import Alert
@@ -15,8 +15,10 @@ from proxy.store.schema import TABLES
 LOOK_BACK = 7 * 86400  # seconds; a small team needs days to show a trickle of failures
 MOST_REQUESTS = 20_000
 SETTLED_AFTER = 30  # replies, from which a new model name is news
+_MOST_MODELS = 10  # so that an upstream that names a new model in each reply stays quiet
 
 _turns, _prompts = TABLES["turns"].c, TABLES["prompts"].c
+_Request: Any = namedtuple("_Request", list(LoggedRequest.__annotations__))  # type: ignore[misc]
 
 
 def recent_requests(log: Log, experiment: str, now: float) -> list[RequestResult]:
@@ -33,11 +35,14 @@ def recent_requests(log: Log, experiment: str, now: float) -> list[RequestResult
         .limit(MOST_REQUESTS)
     )
     with log.transaction() as connection:
-        rows: Sequence[Any] = connection.execute(query).all()
-        refused = select(_turns.session_id).where(*recent, _turns.status.in_(REFUSED))
+        # A plain tuple's fields are read ten times as fast as a row's.
+        rows: list[Any] = list(map(_Request._make, connection.execute(query).all()))
+        read = _turns.id >= rows[-1].id if rows else false()
+        refused = select(_turns.session_id).where(*recent, read, _turns.status.in_(REFUSED))
         prompts = select(_prompts.turn_id, _prompts.content).where(_prompts.session_id.in_(refused))
         typed = {row.turn_id: row.content for row in connection.execute(prompts)}
-    repaired = repaired_refusals(reversed(rows), typed)
+    troubled = {row.session_id for row in rows if row.status in REFUSED}
+    repaired = repaired_refusals((r for r in reversed(rows) if r.session_id in troubled), typed)
     requests = [
         RequestResult(
             row.started_at + (row.latency_ms or 0) / 1000,
@@ -62,21 +67,24 @@ def _failure(ending: str, status: int | None) -> str | None:
 
 def new_served_models(log: Log, experiment: str) -> list[Alert]:
     """Arms whose replies have begun to name another model than they used to."""
+    first = func.min(_turns.id)
     query = (
-        select(_turns.arm, _turns.served_model)
+        select(_turns.arm, _turns.served_model, first, func.count())
         .where(_turns.experiment == experiment, _turns.ending == "complete")
         .where(_turns.arm.is_not(None), _turns.served_model.is_not(None))
-        .order_by(_turns.id)
+        .group_by(_turns.arm, _turns.served_model)
+        .order_by(first)
     )
-    alerts = []
-    seen: dict[str, dict[str, int]] = {}
+    alerts, seen = [], Counter[str]()
     with log.transaction() as connection:
-        for arm, model in connection.execute(query.execution_options(yield_per=10_000)):
-            counts = seen.setdefault(arm, {})
-            # The second test keeps an upstream that names a new model in each reply quiet.
-            if model not in counts and len(counts) < 10 and sum(counts.values()) >= SETTLED_AFTER:
+        for arm, model, first_turn, _ in connection.execute(query).all():
+            seen[arm] += 1
+            if not 1 < seen[arm] <= _MOST_MODELS:
+                continue
+            earlier = connection.execute(query.where(_turns.arm == arm, _turns.id < first_turn))
+            counts = {name: replies for _, name, _, replies in earlier}
+            if sum(counts.values()) >= SETTLED_AFTER:
                 usual = max(counts, key=counts.__getitem__)
                 text = f"arm {arm} is now answered by {model[:100]!r}; it was {usual[:100]!r}"
                 alerts.append(Alert("served_model", arm, model[:100], text))
-            counts[model] = counts.get(model, 0) + 1
     return alerts

@@ -1,0 +1,39 @@
+import random
+
+import pytest
+from msgspec import structs
+
+from analysis.cost import turn_cost
+from analysis.monitor.spending import Ledger
+from proxy.config import load_config
+from proxy.protocols.turn import Usage
+from proxy.store.log import Log, execute_many, insert_sql
+from proxy.store.records import Turn, first_turn_id_at
+from tests.support.proxy import two_arms
+
+LENGTHS = (0, 900, 127_999, 128_000, 199_999, 200_000, 200_001, 272_000, 272_001, 400_123)
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-4-5", "gpt-5.4", "deepseek-chat", "unknown"])
+def test_the_ledger_adds_up_to_the_requests_priced_one_by_one(tmp_path, database_url, model):
+    (path := tmp_path / "netlift.toml").write_text(
+        two_arms("http://127.0.0.1:9/v1").replace("model-a", model)
+    )
+    chance, rows, costs = random.Random(0), [], []
+    for number in range(400):
+        prompt, at = chance.choice(LENGTHS), 1.7e9 + 600 * number
+        read = chance.randint(0, prompt)
+        output, tier = chance.choice([None, 5, 700]), chance.choice([None, "priority"])
+        usage = Usage(prompt - read, read, None, output, service_tier=tier)
+        turn = Turn(first_turn_id_at(at), "s", at, "chat", "main", "coder", "coder", arm="a")
+        turn.ending = "complete"
+        turn.set_usage(usage)
+        rows.append((*structs.astuple(turn), None))
+        costs.append(turn_cost(usage, model, None, None, at))
+    with Log(database_url, create=True) as log:
+        with log.transaction() as connection:
+            execute_many(connection, insert_sql("turns"), rows)
+        spent = Ledger(log).spent(load_config(path), "coder", "a", 1.8e9)
+    known = [cost for cost in costs if cost is not None]
+    assert spent == pytest.approx((sum(known), len(known), 400 - len(known)))
+    assert bool(known) == (model != "unknown")
