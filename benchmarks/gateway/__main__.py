@@ -1,4 +1,4 @@
-"""python -m benchmarks.gateway [--litellm PROGRAM] [--nginx PROGRAM] [--rounds N]"""
+"""python -m benchmarks.gateway [--litellm PROGRAM] [--nginx PROGRAM] [--rounds N] [--realistic]"""
 
 import argparse
 import asyncio
@@ -69,6 +69,18 @@ async def translated(gateway: Running) -> Figures:
     }
 
 
+async def realistic(gateways: dict[str, Running], _: Running) -> dict[str, Figures]:
+    """The gateways run at once, since a session takes minutes."""
+    figures: dict[str, Figures] = {name: {} for name in gateways}
+    for api in ("messages", "responses"):
+        warm_ups = (Agents.realistic(api, 1, 1).run(g.url) for g in gateways.values())
+        await asyncio.gather(*warm_ups)
+        runs = (_cost(g, Agents.realistic(api).run(g.url)) for g in gateways.values())
+        for name, (cost, _) in zip(gateways, await asyncio.gather(*runs), strict=True):
+            figures[name][f"realistic, {api}: CPU, ms"] = cost
+    return {name: row | {"memory, MB": gateways[name].memory_mb()} for name, row in figures.items()}
+
+
 async def one_round(gateways: dict[str, Running], upstream: Running) -> dict[str, Figures]:
     for gateway in gateways.values():
         await short(gateway.url, 50)
@@ -99,6 +111,9 @@ def main() -> None:
     parser.add_argument("--litellm", help="LiteLLM's command, from an environment of its own")
     parser.add_argument("--nginx", default=shutil.which("nginx"))
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--realistic", action="store_true", help="long sessions in place of the rest"
+    )
     options = parser.parse_args()
     peers.isolate()
     starters = {"netlift": peers.netlift}
@@ -109,7 +124,9 @@ def main() -> None:
     for _ in range(options.rounds):
         with peers.simulated_upstream() as upstream, ExitStack() as running:
             gateways = {n: running.enter_context(run(upstream.url)) for n, run in starters.items()}
-            rounds.append(uvloop.run(one_round(gateways, upstream)))
+            rounds.append(
+                uvloop.run((realistic if options.realistic else one_round)(gateways, upstream))
+            )
     show(rounds)
 
 

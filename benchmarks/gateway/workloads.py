@@ -78,11 +78,10 @@ class Agents:
     model: str = "coder"
     system_bytes: int = 0
     tools: int = 1
-    past_turns: int = 0  # already in the history, so that a short run can begin mid-session
     transcript_bytes: int = 0
 
     @classmethod
-    def realistic(cls, api: str, sessions: int = 12, turns: int = 100) -> "Agents":
+    def realistic(cls, api: str, sessions: int = 4, turns: int = 100) -> "Agents":
         """Shaped like a coding agent's session: its history grows from 50 KB to 700 KB."""
         shape = {"growth": 3_000, "system_bytes": 20_000, "tools": 30}
         return cls(sessions, turns, api=api, model=f"over-{api}", **shape)
@@ -96,8 +95,6 @@ class Agents:
     async def _session(self, http: aiohttp.ClientSession, url: str, timings: Timings) -> None:
         history = [{"role": "user", "content": secrets.token_hex(8) + text(self.growth)}]
         path, field, extend = _APIS[self.api]
-        for _ in range(self.past_turns):
-            history += extend(text(17 * self.chunks), secrets.token_hex(12), text(self.growth))
         url, request = f"{url}/v1/{path}", self._request()
         headers = {"x-chunks": str(self.chunks), "x-pause": str(self.pause)}
         # Real agents are not in step with each other.

@@ -66,7 +66,7 @@ def test_a_request_on_a_closing_connection_is_sent_once_more(
     serve, upstream, failures, status, ending
 ):
     # However slow the machine, the connection is still open and its failure counts as prompt.
-    limits = ("_STALE_SECONDS", "_KEEP_ALIVE_SECONDS")
+    limits = ("STALE_SECONDS", "KEEP_ALIVE_SECONDS")
     relay = serve(patches={f"proxy.transport.client.{limit}": "600" for limit in limits})
     Chat(relay).say("This leaves a connection open")
     upstream.queue(*map(Raw, failures))
