@@ -1,4 +1,4 @@
-"""python -m benchmarks.score CLONE... [--rounds N] [--only WORDS]
+"""python -m benchmarks.score CLONE... [--rounds N] [--only PATTERN]
 
 A clone holds sessions on Entire's checkpoint branch, mini-swe-agent's SWE-bench runs under
 swebench_results/, or tau-bench's historical_trajectories/. Sessions of several teams are pooled.
@@ -7,11 +7,12 @@ swebench_results/, or tau-bench's historical_trajectories/. Sessions of several 
 import argparse
 import json
 import random
+import re
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -99,11 +100,13 @@ def _written(sessions: Iterable[transcripts.Session]) -> Iterator[bytes]:
 
 def paired_arms(files: Iterable[bytes], rounds: int, only: str) -> None:
     read = [session for data in files if (session := transcripts.read(data))]
-    kept = [(s, found) for s, found in zip(read, outcomes(_written(read)), strict=True) if found]
-    real, control = material([session for session, _ in kept]), [found for _, found in kept]
+    # A transcript that joins another's session is left out, so that each can be altered alone.
+    kept = list(compress(read, outcomes(_written(read))))
+    real, control = material(kept), list(filter(None, outcomes(_written(kept))))
+    assert len(control) == len(kept)
     print("\nThe arm less the control, in points (95% interval), and the sessions to find that")
     for name, (arm, by_chance) in ARMS.items():
-        if only not in name:
+        if not re.search(only, name):
             continue
         copies = []
         for _ in range(rounds if by_chance else 1):
@@ -162,7 +165,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("clones", nargs="+", type=Path)
     parser.add_argument("--rounds", type=int, default=3, help="of each arm that involves chance")
-    parser.add_argument("--only", default="", help="only the arms with these words in their name")
+    parser.add_argument("--only", default="", help="only the arms whose name has this pattern")
     options = parser.parse_args()
     blobs = []
     for clone in options.clones:
@@ -177,7 +180,8 @@ def main() -> None:
         else:
             parser.error(f"{clone} is no clone that holds sessions in a known place")
     if blobs:
-        spread(git(clone, "cat-file", "blob", blob) for clone, blob in blobs)
+        if not options.only:
+            spread(git(clone, "cat-file", "blob", blob) for clone, blob in blobs)
         files = (git(clone, "cat-file", "blob", blob) for clone, blob in blobs)
         paired_arms(files, options.rounds, options.only)
 
