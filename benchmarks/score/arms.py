@@ -151,13 +151,13 @@ def _from_last_edit(work: list[Block]) -> list[Block]:
 
 
 def _again(work: list[Block]) -> list[Block]:
-    """Under new ids. Without its time, each block follows the one before it."""
+    """Under new ids. Without its time and its model, each block follows the one before it."""
     again, mark = [], uuid4().hex[:8]
     for block in work:
         ids = {k: f"{v}_{mark}" for k, v in block.content.items() if k in ("id", "tool_use_id")}
         row = {name: value for name, value in block.row.items() if name != "timestamp"}
         reply_id = block.reply_id and f"{block.reply_id}_{mark}"
-        again.append(block._replace(content=block.content | ids, row=row, reply_id=reply_id))
+        again.append(Block(block.role, block.content | ids, row, reply_id))
     return again
 
 
