@@ -28,6 +28,8 @@ _TEMPLATED = re.compile(
     r"|@agent (?:Continue|Try Again)"
     r"|\[ERROR\] You did not use a tool"
     r"|\[TASK RESUMPTION\]"
+    # Some clients expand a saved prompt with no mark. Nobody types a reaction as a document.
+    r"|---\n(?:description|argument-hint|allowed-tools):|# [^\n](?s:.*?\n## ){2}"
     # A bare slash command says nothing of the work, unless it hands the work on.
     r"|/(?![\w:-]*\b(?:commit|push|pr|ship|merge)$|commit\b)[a-z][\w:-]*$"
 )

@@ -15,8 +15,9 @@ _CODEBASE_HEAD_START = 0.7
 
 
 def request_text(request: str) -> str:
-    """What was typed, or what follows a client's heading, such as a plan to carry out."""
-    return typed_text(request) or typed_text(request.strip().partition("\n")[2])
+    """What was typed. Here a document counts too, such as a plan below a client's heading."""
+    attempts = (request, request.lstrip("# "), request.strip().partition("\n")[2].lstrip("#\n "))
+    return next(filter(None, map(typed_text, attempts)), "")
 
 
 def features(encoder: Encoder, requests: Sequence[str]) -> Floats:

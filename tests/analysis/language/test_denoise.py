@@ -3,6 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from analysis.language.denoise import typed_text
+from analysis.language.tasks import request_text
 
 TRACEBACK = """Traceback (most recent call last):
   File "/srv/app/main.py", line 3, in <module>
@@ -87,11 +88,19 @@ def test_what_the_client_added_is_dropped(raw):
         "/compact",
         "This session is being continued from a previous conversation. The build was broken.",
         "Stop hook feedback: lint failed",
+        "---\ndescription: Mend the tests\n---\nThe tests fail. Find the error.",
+        "# Mend CI\nThe build is broken.\n\n## Steps\nFix it.\n\n## Rules\nNever skip a test.",
         "<command-name>/clear</command-name>",
     ],
 )
 def test_automatic_messages_leave_nothing(raw):
     assert typed_text(raw) == ""
+
+
+@pytest.mark.parametrize("lead", ["", "Implement the following plan:\n\n"])
+def test_a_first_request_may_be_a_document(lead):
+    plan = "Mend CI\n## Steps\nFix it.\n## Rules\nNone."
+    assert request_text(f"{lead}# {plan}") == plan
 
 
 def test_the_words_around_a_huge_paste_survive():
