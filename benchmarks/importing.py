@@ -14,7 +14,7 @@ from proxy.config import Config
 from proxy.masking import Masker
 from proxy.store.log import Log
 
-SHAPES = ((100, 20), (10, 200), (1, 2_000))  # sessions, and turns in each
+SHAPES = ((100, 20), (10, 200), (1, 2_400))  # sessions, and turns in each
 
 
 def session(number: int, turns: int) -> str:

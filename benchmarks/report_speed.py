@@ -15,6 +15,7 @@ import socket
 import sqlite3
 import subprocess
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -77,7 +78,7 @@ def copy_sessions(database, copies, large=LARGE, tables=TABLES):
         log.create_function("moved_outcome", 3, _moved_outcome)
         arm = f"CASE arm {' '.join(f'WHEN {a!r} THEN :arm{n}' for n, a in enumerate(ARMS))} END"
         changes = {
-            "session_id": "printf('%05d~', :copy) || session_id",
+            "session_id": "session_id || '~' || :copy",
             "started_at": "started_at - :earlier",
             "arm": arm,
             "served_model": f"'{SIMULATED_MODEL}' || {arm}",
@@ -110,7 +111,7 @@ def _moved_stamp(stamp, ids):
 def _moved_outcome(data, copy, earlier):
     outcome, *rest = msgpack.decode(data, type=list[Raw])
     outcome = msgpack.decode(outcome)
-    outcome["session_id"] = f"{copy:05d}~{outcome['session_id']}"
+    outcome["session_id"] += f"~{copy}"
     outcome["started_at"] -= earlier
     outcome["arm"] = _moved_arm(outcome["arm"], copy)
     outcome["served_models"] = [SIMULATED_MODEL + outcome["arm"]]
@@ -152,6 +153,12 @@ def dashboard_pages(config):
             process.terminate()
 
 
+def apart(work, *arguments):
+    """A child's peak memory starts at its parent's, so this process must stay small."""
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(work, *arguments).result()
+
+
 def show(what, usage):
     click.echo(f"{what}: {usage.cpu_s:.1f} s of CPU, {usage.memory_mb:.0f} MB")
 
@@ -165,7 +172,7 @@ def main(large):
         shutil.copy(database, short := Path(folder, "short.db"))
         lengthen_sessions(database, 8)
         show(f"{PLAYED} sessions, none extracted", report(config, PLAYED))
-        copy_sessions(database, range(1, SMALL // PLAYED))
+        apart(copy_sessions, database, range(1, SMALL // PLAYED))
         show(f"{SMALL:,} sessions", min(report(config, SMALL) for _ in range(REPEATS)))
         for page, seconds in dashboard_pages(config):
             click.echo(f"  the dashboard's /{page}: {seconds:.2f} s of CPU")
@@ -176,7 +183,7 @@ def main(large):
         # A million sessions of full length would take 15 GB.
         short.replace(database)
         report(config, PLAYED)
-        copy_sessions(database, range(1, copies), large, REPORTED_TABLES)
+        apart(copy_sessions, database, range(1, copies), large, REPORTED_TABLES)
         show(f"{copies * PLAYED:,} short sessions", report(config, copies * PLAYED))
 
 

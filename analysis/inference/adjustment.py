@@ -44,7 +44,7 @@ def predict(
     gram, moments = penalty, np.zeros((features.shape[1], targets.shape[1]))
     if not forward:
         gram, moments = gram + (features.T @ features).toarray(), features.T @ targets
-    predicted = np.zeros_like(targets)
+    predicted = np.zeros(targets.shape, order="F")  # so that each outcome's are contiguous
     for part in np.unique(parts):
         rows = np.flatnonzero(parts == part)
         block = features[rows]

@@ -27,7 +27,9 @@ class Columns:
 
     def __getitem__(self, name: str) -> Floats:
         if name not in self._read:
-            self._read[name] = np.array(list(map(attrgetter(name), self._records)), dtype=float)
+            self._read[name] = np.fromiter(
+                map(attrgetter(name), self._records), float, len(self._records)
+            )
         return self._read[name]
 
 

@@ -77,7 +77,7 @@ def _ratio(total: float, count: float, scale: float = 1) -> float | None:
 
 def _total(tallies: Iterable[Mapping[str, int]]) -> dict[str, int]:
     total: Counter[str] = Counter()
-    for tally in tallies:
+    for tally in filter(None, tallies):
         for key, count in tally.items():
             total[key] += count
     return dict(total.most_common(MOST_NAMES))

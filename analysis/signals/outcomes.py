@@ -78,6 +78,7 @@ class OutcomeLoader:
         self._prices = arm_prices(config, experiment, self._log.latest_epoch(experiment))
         self._priced_by = _digest((self._prices, version("netlift"), version("litellm")))
         self._shared: dict[Any, Any] = {}
+        self._no_feedback: dict[str, float] = {}
         self._caveats: Counter[Caveat] = Counter()
         self.versions = {
             "signals": str(VERSION),
@@ -98,9 +99,7 @@ class OutcomeLoader:
             self._keep(cached, current)
         self._add_feedback(current)
         add_work(self._log, self._experiment, current.values())
-        outcomes = sorted(current.values(), key=attrgetter("session_id"))
-        outcomes.sort(key=attrgetter("started_at"))
-        return outcomes
+        return sorted(current.values(), key=attrgetter("started_at", "session_id"))
 
     def extract(self, which: ColumnElement[bool], workers: int | None) -> int:
         """Brings those up to date that no other worker is busy with, and returns how many."""
@@ -193,6 +192,9 @@ class OutcomeLoader:
             .where(assignments.c.experiment == self._experiment, which)
             .execution_options(yield_per=_ROWS_AT_ONCE)
         )
+        if current is not None:
+            # They then lie in memory in the order in which a report goes over them, many times.
+            query = query.order_by(assignments.c.started_at)
         audits, stale = self._audits, {}
         with self._log.transaction() as connection:
             for rows in connection.execute(query).partitions():
@@ -214,7 +216,7 @@ class OutcomeLoader:
 
     def _keep(self, cached: _Cached, current: dict[str, SessionOutcome]) -> None:
         outcome, shared = cached.outcome, self._shared.setdefault
-        # A million sessions must not hold a million copies of one name.
+        # A million sessions must not hold a million copies of one value. None is changed later.
         outcome.arm, outcome.user = (
             shared(outcome.arm, outcome.arm),
             shared(outcome.user, outcome.user),
@@ -223,6 +225,11 @@ class OutcomeLoader:
         outcome.category = shared(outcome.category, outcome.category)
         outcome.activity = shared(outcome.activity, outcome.activity)
         outcome.served_models = shared(outcome.served_models, outcome.served_models)
+        outcome.team, outcome.feedback = shared(outcome.team, outcome.team), self._no_feedback
+        outcome.levels = shared(("levels", *outcome.levels.items()), outcome.levels)
+        findings = outcome.command_findings
+        outcome.command_findings = shared(("findings", *findings.items()), findings)
+        outcome.human = outcome.human and shared(_encode(outcome.human), outcome.human)
         current[outcome.session_id] = outcome
         if cached.caveats:
             self._caveats.update(cached.caveats)
@@ -276,7 +283,7 @@ class OutcomeLoader:
         with self._log.transaction() as connection:
             for session_id, name, value in connection.execute(query):
                 if outcome := sessions.get(session_id):
-                    outcome.feedback[name] = value
+                    outcome.feedback = outcome.feedback | {name: value}
 
 
 def _in_batches(stale: Stale) -> Iterator[list[str]]:

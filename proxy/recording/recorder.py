@@ -204,17 +204,17 @@ class Recorder:
         hashes = self._hash_parts(turn.user_name, parts)
         parent = self._parents.get((turn.session_id, turn.kind))
         steps = packing.delta(parent.hashes if parent else (), hashes)
-        by_hash = dict(zip(hashes, parts, strict=True))
+        position = 0
         for step in steps:
             if isinstance(step, bytes):
-                self._store(turn.session_id, step, by_hash[step])
+                self._store(turn.session_id, step, parts[position])
+            position += 1 if isinstance(step, bytes) else step[1]
         self._parents[turn.session_id, turn.kind] = _Parent(turn.id, hashes)
         reply = None
         if exchange.reply is not None:
             reply = self.masker.mask_json(wire.encode(reply_skeleton))
         if parent and parent.turn_id not in self._pending_ids:
-            whole = packing.Manifest(None, [*hashes], reply)
-            alone = partial(_standing_alone, turn, whole, by_hash, self.masker)
+            alone = partial(_standing_alone, turn, hashes, parts, reply, self.masker)
             self._batch.dependents.append(Dependent(turn.session_id, parent.turn_id, alone))
         manifest = packing.Manifest(parent.turn_id if parent else None, steps, reply)
         return self._compress(packing.encode_manifest(manifest))
@@ -228,10 +228,11 @@ class Recorder:
 
 
 def _standing_alone(
-    turn: Turn, manifest: packing.Manifest, parts: dict[bytes, Any], masker: Masker
+    turn: Turn, hashes: list[bytes], parts: list[Any], reply: bytes | None, masker: Masker
 ) -> list[Statement]:
+    manifest = packing.Manifest(None, [*hashes], reply)
     statements = [(_NEW_MANIFEST, [zstandard.compress(packing.encode_manifest(manifest)), turn.id])]
-    for digest, part in parts.items():
+    for digest, part in zip(hashes, parts, strict=True):
         data = zstandard.compress(masker.mask_json(wire.encode(part)))
         statements.append((insert_sql("contents"), [digest, data]))
         statements.append((insert_sql("content_uses"), [digest, turn.session_id]))

@@ -17,6 +17,7 @@ from proxy.protocols.turn import Json
 Item = TypeVar("Item", bound=Hashable)
 Run = tuple[int, int]  # start and length in the parent's list
 
+_SCANS = 8
 _PART_PER_ITEM = {name for protocol in PROTOCOLS.values() for name in protocol.list_fields}
 _ONE_PART = _PART_PER_ITEM.union(*(protocol.prompt_fields for protocol in PROTOCOLS.values()))
 
@@ -78,22 +79,40 @@ def _all_hold_messages(choices: object) -> bool:
     return isinstance(choices, list) and all("message" in wire.as_object(c) for c in choices)
 
 
-def delta(parent: Sequence[Item], items: Iterable[Item]) -> list[Item | Run]:
+def delta(parent: Sequence[Item], items: Sequence[Item]) -> list[Item | Run]:
     """`items`, with whatever the parent has replaced by runs. Items must not be tuples."""
-    first_seen = {item: index for index, item in reversed(list(enumerate(parent)))}
     steps: list[Item | Run] = []
-    start = length = 0
-    for item in items:
-        if length and start + length < len(parent) and parent[start + length] == item:
-            length += 1
-            steps[-1] = (start, length)
-        elif item in first_seen:
-            start, length = first_seen[item], 1
-            steps.append((start, length))
+    first_seen: dict[Item, int] = {}
+    position = 0
+    while position < len(items):
+        item = items[position]
+        # A turn mostly adds a few items, and scanning for those is quicker than indexing all.
+        if len(steps) == _SCANS:
+            first_seen = dict(zip(reversed(parent), reversed(range(len(parent))), strict=True))
+        if len(steps) >= _SCANS:
+            start = first_seen.get(item)
         else:
-            length = 0
-            steps.append(item)
+            start = parent.index(item) if item in parent else None
+        length = 1 if start is None else _run_length(parent, start, items, position)
+        steps.append(item if start is None else (start, length))
+        position += length
     return steps
+
+
+def _run_length(one: Sequence[Item], start: int, other: Sequence[Item], position: int) -> int:
+    """By doubling and halving, so that slices are compared and not single items."""
+    most = min(len(one) - start, len(other) - position)
+    length, stride = 0, 1
+    while stride:
+        end = length + stride
+        if (
+            end <= most
+            and one[start + length : start + end] == other[position + length : position + end]
+        ):
+            length, stride = end, stride * 2
+        else:
+            stride //= 2
+    return length
 
 
 def expand(parent: Sequence[Item], steps: Iterable[Item | Run]) -> list[Item]:

@@ -30,7 +30,7 @@ def attach(turns: Sequence[TurnRecord], bodies: dict[int, Bodies]) -> None:
             by_identity = {id(item): item for item in history}
             turn.request[field] = [
                 {"from_previous": list(step)} if isinstance(step, tuple) else by_identity[step]
-                for step in packing.delta([id(item) for item in before[field]], map(id, history))
+                for step in packing.delta([id(item) for item in before[field]], [*map(id, history)])
             ]
         before = whole
 

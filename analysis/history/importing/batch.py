@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import compress, count, islice
+from operator import is_not
 from typing import Any
 
 from sqlalchemy import func, select
@@ -19,6 +20,7 @@ from proxy.store.schema import TABLES
 # A running proxy waits for each of these transactions.
 _BATCH_BYTES = 2 << 20
 _KEYS_AT_ONCE = 500
+_SPARE_HASHES = 200
 
 
 @dataclass
@@ -44,6 +46,7 @@ class Batch:
         self._links: dict[bytes, Link] = {}
         self._sessions_of_turns: dict[int, str] = {}
         self._hashed: dict[int, tuple[object, bytes]] = {}
+        self._last: tuple[list[Any], list[bytes]] = [], []
         self._hashed_for: str | None = None
         marks = TABLES["erasures"].c
         with log.transaction() as connection:
@@ -101,9 +104,16 @@ class Batch:
 
     def _hash_once(self, user: str | None, parts: list[Any]) -> list[bytes]:
         """The turns of a conversation share their message objects."""
-        known = self._hashed if user == self._hashed_for else {}
+        if user != self._hashed_for or len(self._hashed) > 2 * len(parts) + _SPARE_HASHES:
+            self._hashed, self._last = {}, ([], [])
         self._hashed_for = user
-        self._hashed = {
-            id(part): known.get(id(part)) or (part, content_hash(user, part)) for part in parts
-        }
-        return [self._hashed[id(part)][1] for part in parts]
+        # The first part is each turn's own. Up to the first that differs, the last turn's serve.
+        before, hashes = self._last
+        differing = compress(count(), map(is_not, before, parts[1:]))
+        shared = next(differing, min(len(before), len(parts) - 1))
+        for part in (rest := parts[1 + shared :]):
+            if id(part) not in self._hashed:
+                self._hashed[id(part)] = part, content_hash(user, part)
+        hashes = hashes[:shared] + [self._hashed[id(part)][1] for part in rest]
+        self._last = parts[1:], hashes
+        return [content_hash(user, parts[0]), *hashes]

@@ -34,6 +34,7 @@ class ConversationStore:
     def __init__(self, batch: Batch, user: str | None) -> None:
         self._batch, self._tally, self._user = batch, batch.tally, user
         self._last: Request | None = None
+        self._last_history: tuple[PastRequest | None, list[Json]] = None, []
         self._waiting: list[tuple[Conversation, float]] = []
 
     def add(self, conversation: Conversation, file_time: float) -> None:
@@ -146,6 +147,15 @@ class ConversationStore:
                 return ids
             spread *= 16
 
+    def _history(self, step: PastRequest) -> list[Json]:
+        last, history = self._last_history
+        if last and step.parent is last and step.compacted is None:
+            history = [*history, *last.said, *step.sent]
+        else:
+            history = step.history()
+        self._last_history = step, history
+        return history
+
     def _exchange(
         self,
         conversation: Conversation,
@@ -157,7 +167,7 @@ class ConversationStore:
     ) -> Exchange:
         protocol = PROTOCOLS[conversation.api]
         reply = protocol.read_reply(step.reply or {})
-        body = step.fields | {"model": model, protocol.history_field: step.history()}
+        body = step.fields | {"model": model, protocol.history_field: self._history(step)}
         request = self._last = _read_request(protocol, body, self._last)
         user = self._user or conversation.user
         turn = Turn(

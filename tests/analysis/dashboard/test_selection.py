@@ -1,11 +1,16 @@
 """Each link leads to the very sessions that its figure counted."""
 
+from datetime import timedelta
+
 import pytest
 
+from analysis.dashboard import view
 from analysis.dashboard.selection import PAGE_SIZE, select
 from analysis.render import details, maps, tables
 from analysis.report import build_report
 from analysis.report.study import Scope, Study
+from proxy.config import load_config
+from tests.support.projects import Project
 from tests.support.trials import NOW, simulate
 
 TRIAL, CONFIG = simulate(600, factors={"prompt": {"short": 0, "long": 1}})
@@ -52,3 +57,21 @@ def test_pages_hold_each_session_once_and_the_lowest_first():
     assert len({row[0].behind["id"] for row in rows}) == len(rows) == REPORT.arm("v1").sessions
     scores = [int(row[2].text) for row in rows]
     assert scores == sorted(scores)
+
+
+def test_a_large_log_is_read_once_a_minute_and_a_small_one_each_time(tmp_path, monkeypatch):
+    project = Project(tmp_path)
+    project.session(0)
+    monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", "absent")
+    monkeypatch.setattr(view.View, "_kept", None)
+
+    def seen_after_one_more():
+        project.session(1)
+        return len(view.View(load_config(project.config), {}).trial.sessions)
+
+    assert [seen_after_one_more(), seen_after_one_more()] == [2, 3]
+    monkeypatch.setattr(view, "LARGE_LOG", 4)
+    monkeypatch.setattr(view, "SNAPSHOT_AGE", timedelta(days=1))
+    assert [seen_after_one_more(), seen_after_one_more()] == [4, 4]
+    monkeypatch.setattr(view, "SNAPSHOT_AGE", timedelta())
+    assert seen_after_one_more() == 6
