@@ -92,10 +92,10 @@ def _describe(profile: Profile) -> str:
         if (rate := profile.rates.get(metric.key)) and rate.percent is not None:
             among = metric.conditional_on or "sessions"
             lines.append(f"  {metric.label:<22}{rate.percent:>6.1f}%  of {rate.n:,} {among}")
+    lines.append("\nTo see it by model, client and activity: netlift report --imported")
     if profile.sd:
         pace = f" --sessions-per-day {n:g}" if (n := profile.sessions_per_day) else ""
-        lines.append(f"\nTo size an experiment: netlift plan --sd {min(profile.sd, 50):g}{pace}")
+        lines.append(f"To size an experiment: netlift plan --sd {min(profile.sd, 50):g}{pace}")
     else:
-        lines.append(f"\nTo size an experiment, it takes over {MIN_SESSIONS} sessions that differ.")
-    lines.append("To see it by model, client and activity: netlift report --imported")
+        lines.append(f"To size an experiment, it takes over {MIN_SESSIONS} sessions that differ.")
     return "\n".join(lines)
