@@ -144,7 +144,8 @@ def test_history_is_profiled_as_observational(desk):
     assert profile["sd"] == pytest.approx(((7.5**2 + 8**2) * 40 / 39) ** 0.5, abs=0.01)
     shown = desk.run("import", path).stdout
     assert "observational" in shown
-    desk.run(*shown.partition("netlift ")[2].split())
+    for suggested in shown.split(": netlift ")[1:]:
+        desk.run(*suggested.splitlines()[0].split())
     assert {(s["enrolled"], s["exclusion"]) for s in desk.sessions()} == {(False, "observational")}
 
 
