@@ -16,6 +16,7 @@ from netlift.api import read_trial
 from netlift.experiments import choose_experiment
 from netlift.options import config_option, experiment_option, table_or_json_option
 from proxy.config import Config, load_config
+from proxy.config.audience import Audience
 from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
 
@@ -64,7 +65,7 @@ def _a_number(_: click.Context, __: click.Parameter, value: float | None) -> flo
     type=click.FloatRange(0.01, 1e9),
     callback=_a_number,
     metavar="N",
-    help="By default, the log's last four weeks.",
+    help="Enrolled sessions a day. By default, the log's last four weeks.",
 )
 @click.option(
     "--power",
@@ -135,7 +136,15 @@ def _from_log(config_path: Path, study: Study) -> tuple[float, float | None]:
     if sd := observed_sd(study):
         return sd, study.sessions_per_day
     if past := _from_history(load_config(config_path), study.config):
-        return past[0], past[1] or study.sessions_per_day
+        sd, pace = past
+        if pace and (audience := study.config.audience) != Audience():
+            pace *= audience.share
+            click.echo(
+                "The days assume that the history is the audience's own, and that "
+                f"{100 * audience.share:g}% of it is enrolled.",
+                err=True,
+            )
+        return sd, pace or study.sessions_per_day
     waiting = f" ({study.open:,} more are within their follow-up)" if study.open else ""
     raise NetliftError(
         f"the log's {len(study.table.sessions):,} finished sessions{waiting} are too few, or too "

@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from types import SimpleNamespace
 from datetime import UTC, datetime
 
 import pytest
@@ -113,6 +114,16 @@ def test_imported_history_gives_a_plan_and_no_comparison(tmp_path):
     assert json.loads(planned.stdout)["sd"] == pytest.approx(100 / 3 * (100 / 99) ** 0.5, abs=0.01)
     report = netlift.report(include_open=True)
     assert (report.sessions, report.verdict.status) == (0, "too_little_data")
+
+
+def test_a_plan_from_history_counts_only_the_share_that_is_enrolled(tmp_path, monkeypatch):
+    history = SimpleNamespace(sessions=200, sd=15, sessions_per_day=60, notes=[])
+    monkeypatch.setattr("netlift.commands.plan.read_profile", lambda *_: history)
+    config = two_arms("http://127.0.0.1:9/v1", experiment="audience = { share = 0.1 }")
+    (tmp_path / "netlift.toml").write_text(config)
+    run("keys", "add", "ci", "--service")
+    planned = run("plan", "--format", "json")
+    assert json.loads(planned.stdout)["sessions_per_day"] == 6 and "10% of it" in planned.stderr
 
 
 def another_programs_database(path):
