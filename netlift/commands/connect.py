@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from netlift.options import config_option, experiment_option
 from proxy.clients import CLIENTS, Client, known_client
 from proxy.clients.settings import Connection, Setting
 from proxy.config import Config, load_config
+from proxy.config.load import DEFAULT_CONFIG
 from proxy.errors import NetliftError
 from proxy.store.keys import read_keys
 from proxy.store.log import Log, LogUnavailable
@@ -35,6 +37,17 @@ _CLIENTS = (*CLIENTS, "other")
 )
 @click.option("--pin", metavar="ARM", help="Always use this arm. Such sessions are not enrolled.")
 @click.option("--opt-out", is_flag=True, help="Have netlift log nothing from this client.")
+@click.option(
+    "--context-window",
+    type=click.IntRange(1),
+    metavar="TOKENS",
+    help="The window that the client is told of. Default: the smallest arm's.",
+)
+@click.option(
+    "--own-login",
+    is_flag=True,
+    help="Leave the client's own login in place. Default: if an arm's upstream forwards it.",
+)
 @click.option("--write", is_flag=True, help="Change the client's files, and keep a backup of each.")
 @experiment_option
 @config_option
@@ -45,34 +58,40 @@ def command(
     key: str | None,
     pin: str | None,
     opt_out: bool,
+    context_window: int | None,
+    own_login: bool,
     write: bool,
     experiment: str | None,
     config_path: Path,
 ) -> None:
-    """Print or write the settings that point an agent client at netlift."""
-    config, client = load_config(config_path), known_client(name)
-    if experiment or not model:
-        experiment = choose_experiment(config, config_path, experiment)
-        if not (model := model or best_name(config, experiment, client)):
-            patterns = " or ".join(config.experiments[experiment].models)
-            raise NetliftError(f"give --model with a name that fits {patterns}")
-    experiment = _claimant(config, model, experiment)
-    arms = live_arms(config, experiment)
-    if pin is not None and pin not in (known := config.experiments[experiment].arms):
-        raise NetliftError(f"there is no arm {pin!r} to pin (defined: {', '.join(known)})")
-    if not key and _has_keys(config):
-        if write:
-            raise NetliftError("this proxy asks for a key; give yours in NETLIFT_KEY or with --key")
-        key = _KEY
+    """Print or write the settings that point an agent client at netlift.
+
+    With --url and --model it needs no config, so it runs on anyone's machine.
+    """
+    client, advice, arms = known_client(name), [], []
     connection = Connection(
-        url=_root(url) if url else _listening_url(config),
-        model=model,
+        url=_root(url) if url else "",
+        model=model or "",
         key=key and key.strip(),
-        own_login=any(config.upstreams[arm.upstream].forward_credentials for arm in arms.values()),
-        context_window=stated_window(config, experiment, client, model),
+        own_login=own_login,
+        context_window=context_window,
         pinned_arm=pin,
         opt_out=opt_out,
     )
+    if experiment or config_path.exists() or config_path != Path(DEFAULT_CONFIG):
+        config = load_config(config_path)
+        experiment, connection = _completed(connection, client, config, config_path, experiment)
+        arms = list(live_arms(config, experiment))
+        advice += filter(None, [prompt_note(config, experiment, client, connection.model)])
+        if url and not write:
+            advice.append(f"With no config, others can run: {_command_line(name, connection)}")
+    elif not (url and model):
+        raise NetliftError(
+            f"there is no config at {config_path}; give --url and --model, write one with "
+            "`netlift init`, or give --config FILE"
+        )
+    if write and connection.key == _KEY:
+        raise NetliftError("this proxy asks for a key; give yours in NETLIFT_KEY or with --key")
     if (pin or opt_out) and not _sends_headers(client):
         raise NetliftError(
             f"{name} has no setting for a header; use a key from `netlift keys add NAME --pin ARM` "
@@ -88,9 +107,41 @@ def command(
     _print(settings)
     if connection.headers and not _sends_headers(client):
         notes.append(f"Each request must also carry the header x-netlift-key: {_KEY}")
-    notes += filter(None, [prompt_note(config, experiment, client, model)])
-    notes += _ways_out(client, list(arms))
+    notes += [*advice, *_ways_out(client, arms)]
     click.echo("\n" * bool(settings) + "\n".join(map(printable, notes)), err=True)
+
+
+def _completed(
+    given: Connection, client: Client, config: Config, path: Path, experiment: str | None
+) -> tuple[str, Connection]:
+    """The experiment, and the connection with what the options left out taken from the config."""
+    model: str | None = given.model
+    if experiment or not model:
+        experiment = choose_experiment(config, path, experiment)
+        if not (model := model or best_name(config, experiment, client)):
+            patterns = " or ".join(config.experiments[experiment].models)
+            raise NetliftError(f"give --model with a name that fits {patterns}")
+    experiment = _claimant(config, model, experiment)
+    pin = given.pinned_arm
+    if pin is not None and pin not in (known := config.experiments[experiment].arms):
+        raise NetliftError(f"there is no arm {pin!r} to pin (defined: {', '.join(known)})")
+    upstreams = (config.upstreams[arm.upstream] for arm in live_arms(config, experiment).values())
+    return experiment, given._replace(
+        url=given.url or _listening_url(config),
+        model=model,
+        key=given.key or (_KEY if _has_keys(config) else None),
+        own_login=given.own_login or any(upstream.forward_credentials for upstream in upstreams),
+        context_window=given.context_window or stated_window(config, experiment, client, model),
+    )
+
+
+def _command_line(name: str, connection: Connection) -> str:
+    """For a colleague, so it has nobody's key."""
+    words = ["netlift", "connect", name, "--url", connection.url, "--model", connection.model]
+    if connection.context_window:
+        words += ["--context-window", str(connection.context_window)]
+    words += ["--own-login"] * connection.own_login + ["--key", _KEY] * bool(connection.key)
+    return shlex.join([*words, "--write"])
 
 
 def _print(settings: list[Setting]) -> None:
@@ -107,8 +158,9 @@ def _sends_headers(client: Client) -> bool:
 
 def _ways_out(client: Client, arms: list[str]) -> list[str]:
     how = "run this again with" if _sends_headers(client) else "use a key made with"
+    known = f" ({', '.join(arms)})" if arms else ""
     return [
-        f"To pin an arm ({', '.join(arms)}), {how} --pin ARM, or send x-netlift-arm: ARM.",
+        f"To pin an arm{known}, {how} --pin ARM, or send x-netlift-arm: ARM.",
         f"To opt out of the log, {how} --opt-out, or send x-netlift-opt-out: 1.",
     ]
 

@@ -136,3 +136,22 @@ def test_settings_for_a_shell_or_a_form_are_printed_instead(connect, tmp_path, c
     result = connect(f"{client} --write")
     assert (":8400/v1" in result.stdout, "not written" in result.stderr) == (True, True)
     assert [path.name for path in tmp_path.iterdir()] == ["netlift.toml"]
+
+
+@pytest.mark.parametrize("client", ["claude-code", "codex", "opencode"])
+@pytest.mark.parametrize("login", ["", "forward_credentials = true"])
+def test_a_colleague_with_no_config_gets_the_same_settings(run, tmp_path, client, login):
+    run("init claude-haiku-4-5 gpt-5.4")
+    config, url = tmp_path / "netlift.toml", "--url https://netlift.example.com"
+    text = config.read_text().replace('api_key_env = "OPENAI_API_KEY"', login)
+    config.write_text(f"{text}context_window = 150000\n")
+    key = run("keys add ann").stdout.strip()
+    expected = run(f"connect {client} {url} --key {key}")
+    line = expected.stderr.partition("others can run: netlift ")[2].splitlines()[0]
+    assert key not in line and "150000" in expected.stdout
+    config.unlink()
+    assert "give --url and --model" in run(f"connect {client} {url}").stderr
+    assert "asks for a key" in run(line).stderr
+    line = line.replace("YOUR_NETLIFT_KEY", key)
+    assert run(line.removesuffix("--write")).stdout == expected.stdout
+    assert run(line).exit_code == 0 and key in json.dumps(stored(tmp_path, client))
