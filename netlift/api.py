@@ -58,7 +58,7 @@ def report(
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
     from analysis.metrics.definitions import check_weights
-    from analysis.past import UNRECORDED
+    from analysis.past import with_plan_note
     from analysis.signals import load_trial
     from netlift.experiments import choose_for_reading
     from proxy.config import load_config_or_defaults
@@ -66,7 +66,4 @@ def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Expe
     present = load_config_or_defaults(path)
     check_weights(present)
     config, name = choose_for_reading(present, path, experiment)
-    trial = load_trial(config, name)
-    if name not in present.experiments and not trial.epochs[-1].plan:
-        trial.notes["unrecorded_plan"] = UNRECORDED
-    return trial, config.experiments[name]
+    return with_plan_note(load_trial(config, name), present), config.experiments[name]

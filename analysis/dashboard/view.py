@@ -14,7 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from analysis.history.importing.storing import IMPORTED
 from analysis.history.outcomes import has_history, imported_settings, imported_trial
 from analysis.metrics.table import category_of
-from analysis.past import with_past_experiments
+from analysis.past import with_past_experiments, with_plan_note
 from analysis.report.build import SIMULATED_MODEL
 from analysis.report.model import Facet
 from analysis.report.study import Scope
@@ -96,6 +96,7 @@ class View:
     def trial(self) -> Trial:
         load = imported_trial if self.imported else partial(load_trial, experiment=self.experiment)
         trial = self.snapshot.trial if self.snapshot else load(self.config)
+        trial = with_plan_note(trial, self.present)
         if not self.snapshot and len(trial.sessions) >= LARGE_LOG:
             self.snapshot = View._kept = Snapshot(self.present, self.experiment, self.now, trial)
         logged = (name for epoch in trial.epochs for name in epoch.arms.probabilities)

@@ -23,6 +23,7 @@ def facts(record: ExperimentRecord) -> list[tuple[str, str]]:
         ("Arms", ", ".join(arms)),
         ("Verdict", record.verdict.sentence),
         ("Decision", record.decision.sentence if chosen else ""),
+        *(("Warning", notice.message) for notice in record.warnings),
     ]
     found += [
         (change.action.title(), f"{change.arm}, on {wording.minute(change.at)} ({change.reason})")

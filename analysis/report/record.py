@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from analysis.past import with_past_experiments
+from analysis.past import with_past_experiments, with_plan_note
 from analysis.report.build import build_report
-from analysis.report.model import Decision, Verdict
+from analysis.report.model import Decision, Notice, Verdict
 from analysis.signals import load_trial
 from analysis.trial import Trial
 from proxy.config import Config, Experiment
@@ -17,6 +17,8 @@ from proxy.store.epochs import Epoch
 
 Action = Literal["paused", "evacuated", "resumed", "promoted"]
 State = Literal["not_started", "running", "ended", "promoted", "removed"]
+
+_GRAVE = ("plan_changed", "unrecorded_plan")
 
 
 class Change(Struct, kw_only=True):
@@ -37,13 +39,18 @@ class ExperimentRecord(Struct, kw_only=True):
     arms: list[str]
     verdict: Verdict
     decision: Decision
+    warnings: list[Notice]  # those of the report without which its verdict would mislead
     changes: list[Change]
 
 
 def read_records(present: Config) -> list[ExperimentRecord]:
     config = with_past_experiments(present)
     return [
-        _record(load_trial(config, name), settings, configured=name in present.experiments)
+        _record(
+            with_plan_note(load_trial(config, name), present),
+            settings,
+            configured=name in present.experiments,
+        )
         for name, settings in config.experiments.items()
     ]
 
@@ -69,6 +76,7 @@ def _record(trial: Trial, settings: Experiment, *, configured: bool) -> Experime
         arms=[arm.name for arm in report.arms],
         verdict=report.verdict,
         decision=report.decision,
+        warnings=[notice for notice in report.warnings if notice.code in _GRAVE],
         changes=changes(epochs),
     )
 

@@ -1,13 +1,18 @@
 """Before the first experiment, and after one has left the config."""
 
 import csv
+import gzip
 import io
 import json
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
+from analysis.dashboard.view import View
+from analysis.past import UNRECORDED
 from netlift.cli import main
+from proxy.config import load_config
 from tests.support.proxy import Chat
 from tests.support.transcripts import ClaudeCode, classifier, desk  # noqa: F401
 from tests.support.upstream import unique
@@ -99,3 +104,24 @@ def test_a_past_experiment_is_listed_and_reports_as_it_did(serve):
     assert "(paused by hand: too slow)" in proxy.run("experiments").stdout
     proxy.config.write_text("")
     assert report() == before
+
+
+def test_the_list_says_when_its_verdict_is_not_by_the_original_plan(serve):
+    proxy = serve(experiment="margin = 5")
+    Chat(proxy).say("Hello")
+    proxy.sessions(turns=1)
+    proxy.stop()
+    assert "Warning" not in proxy.run("experiments").stdout
+    proxy.config.write_text(proxy.config.read_text().replace("margin = 5", "margin = 9"))
+    listed = proxy.run("experiments").stdout
+    assert "margin from 5 to 9" in listed and "Under the original plan" in listed
+
+
+def test_every_view_says_when_a_past_experiments_rules_are_guessed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("NETLIFT_SIGNALS__ENCODER_DIR", str(tmp_path / "no-encoder"))
+    stored = Path(__file__).parents[2] / "releases/1/sqlite.db.gz"
+    Path("netlift.db").write_bytes(gzip.decompress(stored.read_bytes()))
+    Path("netlift.toml").write_text("")
+    assert UNRECORDED in run("experiments").stdout
+    assert UNRECORDED in View(load_config("netlift.toml"), {}).trial.notes.values()
