@@ -3,8 +3,10 @@
 import io
 import shutil
 from collections.abc import Iterable
+from dataclasses import replace
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -16,6 +18,7 @@ from analysis.report.model import History, Report
 from analysis.text import printable
 
 NARROWEST, WIDEST = 80, 100
+NARROWEST_NAME = 8  # a longer one may be folded to this
 SCREEN_LINES = 40
 MOST_UNWRAPPED = 4  # columns of figures; beyond that, headings take a line for each word
 
@@ -52,11 +55,40 @@ def _page(blocks: Iterable[str | Grid]) -> str:
     page = io.StringIO()
     console = Console(file=page, width=width, color_system=None, force_jupyter=False)
     for block in blocks:
-        lines: list[str | Grid]
-        lines = [block] if isinstance(block, str) else ["", block.title, block, *block.notes]
+        lines: list[str | Grid] = [block]
+        if isinstance(block, Grid):
+            lines = ["", block.title, *_parts(block, width), *block.notes]
         for line in lines:
-            console.print(_table(line) if isinstance(line, Grid) else _text(line))
+            console.print(_table(line, width) if isinstance(line, Grid) else _text(line))
     return "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines())
+
+
+def _parts(grid: Grid, width: int) -> list[Grid | str]:
+    """In halves, where its figures would leave no room for the names that say whose they are."""
+    figures = range(grid.labels, len(grid.header))
+    if _least_width(grid, wrapped=True) <= width or len(figures) <= MOST_UNWRAPPED:
+        return [grid]
+    middle = (figures.start + figures.stop + 1) // 2
+    first, second = (
+        _parts(_with_columns(grid, [*range(grid.labels), *half]), width)
+        for half in (range(figures.start, middle), range(middle, figures.stop))
+    )
+    return [*first, "", *second]
+
+
+def _least_width(grid: Grid, *, wrapped: bool) -> int:
+    """`wrapped` gives each word of a heading its own line."""
+    widths = []
+    for index, head in enumerate(map(str, grid.header)):
+        texts = [*(head.split() if wrapped else [head]), *(str(row[index]) for row in grid.rows)]
+        longest = max(map(cell_len, texts), default=0)
+        widths.append(min(longest, NARROWEST_NAME) if index < grid.labels else longest)
+    return sum(widths) + 2 * (len(widths) - 1)
+
+
+def _with_columns(grid: Grid, columns: list[int]) -> Grid:
+    header, *rows = ([row[index] for index in columns] for row in (grid.header, *grid.rows))
+    return replace(grid, header=header, rows=rows)
 
 
 def _text(text: object) -> Text:
@@ -64,9 +96,10 @@ def _text(text: object) -> Text:
     return Text(printable(str(text)))
 
 
-def _table(grid: Grid) -> Table:
+def _table(grid: Grid, width: int) -> Table:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     crowded = len(grid.header) - grid.labels > MOST_UNWRAPPED
+    crowded |= _least_width(grid, wrapped=False) > width
     for index, head in enumerate(grid.header):
         if index < grid.labels:
             table.add_column(_text(head), overflow="fold")

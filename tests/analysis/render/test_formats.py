@@ -188,6 +188,13 @@ def test_the_table_fits_and_cuts_no_figure(monkeypatch, name, columns, width):
     assert "…" not in text
 
 
+def test_a_table_of_many_figures_keeps_its_arms_names(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    text = render(build_report(*simulate(300, score=2), now=NOW), "table")
+    counted = text.partition("What the conditional metrics counted")[2]
+    assert "…" not in text and re.search(r"─\nv\d +\d", counted.partition("\n\n")[0])
+
+
 def test_terminal_markup_stays_text():
     text = render(report_of("hostile"), "table")
     assert "[bold]x[/]" in text
