@@ -11,7 +11,7 @@ from proxy.store.keys import KEY_PREFIX
 LONGEST_NAME = 256
 LARGEST_ROSTER = 1 << 20  # bytes
 
-_HEADINGS = {"user", "users", "username", "name", "email", "e-mail", "login"}
+_HEADINGS = {"user", "users", "username", "name", "email", "e-mail", "login", "team"}
 
 
 def checked_name(kind: str, name: str) -> str:
@@ -39,7 +39,7 @@ def read_roster(path: Path, default_team: str | None) -> dict[str, str | None]:
             if _HEADINGS & (words := {cell.lower() for cell in cells}):
                 if people:
                     raise NetliftError("delete the lines above these headings")
-                if len(words - {"team"}) > 1:
+                if len(words - {"team"}) != 1:
                     raise NetliftError('the only columns can be "user" and "team"')
                 team_first = cells[0].lower() == "team"
             elif cells:
@@ -56,8 +56,16 @@ def read_roster(path: Path, default_team: str | None) -> dict[str, str | None]:
 def _cells(line: str) -> list[str]:
     if line.lstrip().startswith("#") or line.lower().startswith("sep="):
         return []
-    separator = re.search(r"[,;\t]", re.sub(r'"[^"]*"', "", line))
-    rows = csv.reader([line], delimiter=separator[0] if separator else ",", skipinitialspace=True)
+    unquoted = re.sub(r'"[^"]*"', "", line)
+    if '"' in unquoted:
+        raise NetliftError("a quote is left open")
+    separators = {mark for mark in ",;" if mark in unquoted}
+    # A tab beside another separator is only padding.
+    pieces = map(str.strip, re.split("[,;]", unquoted)) if separators else [unquoted]
+    separators |= {"\t" for piece in pieces if "\t" in piece}
+    if len(separators) > 1:
+        raise NetliftError("it mixes separators; use only commas, semicolons or tabs")
+    rows = csv.reader([line], delimiter=min(separators, default=","), skipinitialspace=True)
     cells = [cell.strip() for cell in next(rows)]
     while cells and not cells[-1]:
         cells.pop()
@@ -68,4 +76,6 @@ def _person(cells: list[str]) -> tuple[str, str | None]:
     if len(cells) > 2:
         raise NetliftError("a line holds a user and at most a team")
     user, team, *_ = *cells, ""
+    if not user:
+        raise NetliftError("a user's name is missing")
     return checked_name("user", user), checked_name("team", team) if team else None

@@ -82,6 +82,7 @@ def test_a_key_pinned_to_a_vanished_arm_is_named_and_still_served(serve):
         "\ufeffuser,team\r\n ann , web ,,\r\n\r\n# leaving soon\r\nbob,\r\nann,web\r\n,\r\n",
         'sep=;\n"Team";"Email"\n"web";"ann"\n;bob\n',
         "ann\tweb\rbob\r",
+        "Engineer,Team\nann\t,\tweb\nbob",
     ],
 )
 def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -98,6 +99,9 @@ def test_a_list_reads_the_same_however_it_was_saved(tmp_path, text):
         ("ann".encode("utf-16"), "not UTF-8"),
         (b"Our people\nuser,team\nann,web", ":2: delete the lines above these headings"),
         (b"name,email\nAnn,ann@example.com", ":1: the only columns"),
+        (b"team\nweb", ":1: the only columns"),
+        (b'"ann\nlee",web', ":1: a quote is left open"),
+        (b"ann\tlee,web", ":1: it mixes separators"),
         (b"user,team\n", "lists nobody"),
     ],
 )
