@@ -13,7 +13,8 @@ OBSERVATIONAL = (
 )
 _NOTE = (
     "Pushback is a share of people's reactions, and failed checks of the runs of tests, builds "
-    "and linters. Kept is the share of a session's lines on the main branch after the wait."
+    "and linters. Kept is the share of a session's lines on the main branch after the wait, "
+    "and 0 if it wrote none."
 )
 
 
