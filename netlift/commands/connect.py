@@ -68,7 +68,7 @@ def command(
 
     With --url and --model it needs no config, so it runs on anyone's machine.
     """
-    client, advice, arms = known_client(name), [], []
+    client, advice, arms = known_client(name), list[str](), list[str]()
     connection = Connection(
         url=_root(url) if url else "",
         model=model or "",
