@@ -5,6 +5,7 @@ import numpy as np
 from analysis.inference import Bools, Outcome
 from analysis.inference.checks import FAILING_P, differs_by_arm
 from analysis.metrics.composite import waiting
+from analysis.metrics.definitions import composite_weights
 from analysis.report.estimates import tidy
 from analysis.report.model import Check, Code
 from analysis.report.study import Study
@@ -70,8 +71,10 @@ def _stale_clone(study: Study) -> list[Check]:
     """Sessions that wait on nothing but a newer reading of the repository."""
     if not study.overdue:
         return []
+    weighted = any(composite_weights(study.config).get(key) for key in ("committed", "kept"))
+    fate = "count" if weighted else "get their shares of committed and kept code"
     message = (
-        f"{study.overdue:,} sessions are over a day past their wait, and count only once their "
+        f"{study.overdue:,} sessions are over a day past their wait, and {fate} only once their "
         "repository is read again. Run `git fetch` in the clone, then `netlift git`."
     )
     return [_check("stale_repository", "Repository", message, True)]

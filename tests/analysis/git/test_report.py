@@ -140,3 +140,12 @@ def test_what_could_bias_it_is_warned_of():
     rows[0].work = Work(known_until=rows[0].started_at)
     codes = {notice.code for notice in report_of(rows).warnings}
     assert codes >= {"repository_coverage", "unfollowed_edits", "stale_repository"}
+
+
+def test_a_stale_clone_is_said_to_hold_sessions_back_only_where_it_does():
+    rows = simulated(np.random.default_rng(0), (5, 5), (0.5, 0.5), covered=1)
+    rows[0].work = Work(known_until=rows[0].started_at)
+    for composite, held in (({}, False), ({"kept": 1}, True)):
+        report = report_of(rows, composite=composite)
+        (message,) = (n.message for n in report.warnings if n.code == "stale_repository")
+        assert ("count only once" in message, report.sessions) == (held, len(rows) - held)
