@@ -1,21 +1,14 @@
 """Experiments that have left the config, rebuilt from what the log recorded of them."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 from sqlalchemy import select
 
-from analysis.trial import Trial
 from proxy.config import Config, Experiment
 from proxy.protocols.turn import Json
 from proxy.store.epochs import Allocation, Epoch
 from proxy.store.log import Log, sqlite_path
 from proxy.store.schema import TABLES
-
-UNRECORDED = (
-    "This experiment has left the config, and release 1 did not record its weights, margin or "
-    "follow-up. The defaults are used; put its block back to use others."
-)
 
 
 def with_past_experiments(config: Config) -> Config:
@@ -31,13 +24,6 @@ def with_past_experiments(config: Config) -> Config:
     latest.sort(key=lambda epoch: -epoch.started_at)
     past = {epoch.experiment: _as_last_run(epoch) for epoch in latest}
     return config.model_copy(update={"experiments": config.experiments | past})
-
-
-def with_plan_note(trial: Trial, present: Config) -> Trial:
-    """Says so where the rules of a past experiment are only guessed."""
-    if trial.experiment not in present.experiments and trial.epochs and not trial.epochs[-1].plan:
-        return replace(trial, notes=trial.notes | {"unrecorded_plan": UNRECORDED})
-    return trial
 
 
 def _as_last_run(epoch: Epoch) -> Experiment:

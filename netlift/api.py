@@ -58,7 +58,7 @@ def report(
 def read_trial(path: str | Path, experiment: str | None) -> tuple["Trial", "Experiment"]:
     """The named experiment, or the config's only one."""
     from analysis.metrics.definitions import check_weights
-    from analysis.past import with_plan_note
+    from analysis.report.fixed_plan import with_plan_note
     from analysis.signals import load_trial
     from netlift.experiments import choose_for_reading
     from proxy.config import load_config_or_defaults

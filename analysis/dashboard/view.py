@@ -14,8 +14,9 @@ from pydantic import TypeAdapter, ValidationError
 from analysis.history.importing.storing import IMPORTED
 from analysis.history.outcomes import has_history, imported_settings, imported_trial
 from analysis.metrics.table import category_of
-from analysis.past import with_past_experiments, with_plan_note
+from analysis.past import with_past_experiments
 from analysis.report.build import SIMULATED_MODEL
+from analysis.report.fixed_plan import with_plan_note
 from analysis.report.model import Facet
 from analysis.report.study import Scope
 from analysis.signals import load_trial

@@ -1,11 +1,18 @@
 """The plan that the log recorded when the experiment began, and how the config has left it."""
 
+from dataclasses import replace
+
 from analysis.metrics.definitions import composite_weights, metrics_of, wait_for
 from analysis.trial import Trial
 from analysis.window import in_words
-from proxy.config import Experiment
+from proxy.config import Config, Experiment
 from proxy.config.decision import DecisionRules
 from proxy.errors import NetliftError
+
+UNRECORDED = (
+    "This experiment has left the config, and release 1 did not record its weights, margin or "
+    "follow-up. The defaults are used; put its block back to use others."
+)
 
 
 def as_planned(trial: Trial, config: Experiment) -> tuple[Experiment, float | None]:
@@ -24,6 +31,13 @@ def as_planned(trial: Trial, config: Experiment) -> tuple[Experiment, float | No
             planned = {key: getattr(rules, key) for key in rules.model_fields_set}
             return config.model_copy(update=planned), epoch.started_at
     return config, None
+
+
+def with_plan_note(trial: Trial, present: Config) -> Trial:
+    """Says so where the rules of a past experiment are only guessed."""
+    if trial.experiment not in present.experiments and trial.epochs and not trial.epochs[-1].plan:
+        return replace(trial, notes=trial.notes | {"unrecorded_plan": UNRECORDED})
+    return trial
 
 
 def changes(planned: DecisionRules, present: DecisionRules) -> list[str]:

@@ -7,8 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from analysis.past import with_past_experiments, with_plan_note
+from analysis.past import with_past_experiments
 from analysis.report.build import build_report
+from analysis.report.fixed_plan import with_plan_note
 from analysis.report.model import Decision, Notice, Verdict
 from analysis.signals import load_trial
 from analysis.trial import Trial

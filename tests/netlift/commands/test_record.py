@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from analysis.dashboard.view import View
-from analysis.past import UNRECORDED
+from analysis.report.fixed_plan import UNRECORDED
 from netlift.cli import main
 from proxy.config import load_config
 from tests.support.proxy import Chat
