@@ -1,6 +1,7 @@
 """Has signals extracted while `serve` runs, by a short-lived child at low priority."""
 
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -43,7 +44,8 @@ def _keep_up(config: Config, path: Path, stopping: threading.Event) -> None:
         with suppress(NetliftError, OSError):
             config = load_config(path)
             # A judge costs money, so only a report or the monitor may call it.
-            if config.signals.judge or not config.signals.extract_while_serving:
+            wanted = config.signals.extract_while_serving and not config.signals.judge
+            if not (wanted and config.experiments):
                 continue
             quiet_since = time.time() - _pause(config)
             if not _has_turns(config, covered, first_turn_id_at(quiet_since)):
@@ -52,7 +54,9 @@ def _keep_up(config: Config, path: Path, stopping: threading.Event) -> None:
             after = max(covered - first_turn_id_at(config.server.turn_timeout.total_seconds()), 0)
             span = (str(after), str(first_turn_id_at(quiet_since)))
             command = child_command("extract", f"--config={path}", "--background", *span)
-            with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True) as child:
+            # Away from Ctrl-C. In a session of its own, Linux could ignore its priority.
+            group = None if sys.platform == "win32" else 0
+            with subprocess.Popen(command, stdin=subprocess.PIPE, process_group=group) as child:
                 if child.wait() == 0:
                     covered = first_turn_id_at(quiet_since)
 

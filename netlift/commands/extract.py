@@ -24,7 +24,8 @@ def command(config_path: Path, workers: int | None, background: tuple[int, int] 
     `netlift serve` does this by itself. On PostgreSQL, any number of machines can run it at once.
     """
     if background and sys.platform != "win32":
-        os.nice(19)
+        # Not the lowest: the proxy waits while this process holds SQLite's write lock.
+        os.nice(10)
     from analysis.signals import extract_new  # after the priority is lowered
 
     config = load_config_or_defaults(config_path)
