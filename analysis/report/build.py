@@ -19,7 +19,7 @@ from analysis.report.estimates import (
     reweighted,
     tidy,
 )
-from analysis.report.fixed_plan import as_planned, changes
+from analysis.report.fixed_plan import as_planned, changes, follow_up_change
 from analysis.report.groups import within_groups
 from analysis.report.health import health
 from analysis.report.model import (
@@ -218,7 +218,10 @@ def _warnings(
         )
         failed = sum(check.status == "failed" for check in checks)
         found.insert(failed, Notice(code="plan_changed", message=message))
-    notes = study.trial.notes | {"first_composite": study.config.advice}
+    notes = study.trial.notes | {
+        "follow_up_changed": follow_up_change(study.trial, study.config),
+        "first_composite": study.config.advice,
+    }
     return found + [Notice(code=code, message=text) for code, text in notes.items() if text]
 
 

@@ -1,6 +1,7 @@
 """The plan that the log recorded when the experiment began, and how the config has left it."""
 
 from dataclasses import replace
+from datetime import timedelta
 
 from analysis.metrics.definitions import composite_weights, metrics_of, wait_for
 from analysis.trial import Trial
@@ -31,6 +32,19 @@ def as_planned(trial: Trial, config: Experiment) -> tuple[Experiment, float | No
             planned = {key: getattr(rules, key) for key in rules.model_fields_set}
             return config.model_copy(update=planned), epoch.started_at
     return config, None
+
+
+def follow_up_change(trial: Trial, config: Experiment) -> str | None:
+    """The signals were read under the present one, so the original verdict is not at hand."""
+    first = min((session.epoch for session in trial.sessions), default=None)
+    planned = next((epoch.follow_up for epoch in trial.epochs if epoch.number == first), None)
+    if planned is None or (before := timedelta(seconds=planned)) == config.follow_up:
+        return None
+    return (
+        f"The follow-up was changed from {in_words(before)} to {in_words(config.follow_up)} after "
+        "the experiment began, which changes what counts in every session. Set it back for the "
+        "verdict under the original plan."
+    )
 
 
 def with_plan_note(trial: Trial, present: Config) -> Trial:

@@ -107,7 +107,7 @@ def test_a_past_experiment_is_listed_and_reports_as_it_did(serve):
 
 
 def test_the_list_says_when_its_verdict_is_not_by_the_original_plan(serve):
-    proxy = serve(experiment="margin = 5")
+    proxy = serve(experiment='margin = 5\nfollow_up = "2h"')
     Chat(proxy).say("Hello")
     proxy.sessions(turns=1)
     proxy.stop()
@@ -115,6 +115,9 @@ def test_the_list_says_when_its_verdict_is_not_by_the_original_plan(serve):
     proxy.config.write_text(proxy.config.read_text().replace("margin = 5", "margin = 9"))
     listed = proxy.run("experiments").stdout
     assert "margin from 5 to 9" in listed and "Under the original plan" in listed
+    assert "follow-up was changed" not in listed
+    proxy.config.write_text(proxy.config.read_text().replace('"2h"', '"3h"'))
+    assert "changed from 2 hours to 3 hours" in proxy.run("experiments").stdout
 
 
 def test_every_view_says_when_a_past_experiments_rules_are_guessed(tmp_path, monkeypatch):
