@@ -35,8 +35,9 @@ class Scores:
         self.outcomes = {key: _outcome(m, table, now) for key, m in self.definitions.items()}
         people = bool(table.people.read.any()) if people is None else people
         given = composite_weights(table.rules)
-        usable = {key: weight for key, weight in given.items() if self._usable(key, people)}
-        self.weights = {key: weight / (sum(usable.values()) or 1) for key, weight in usable.items()}
+        self._given = {key: weight for key, weight in given.items() if self._usable(key, people)}
+        earned = {key: weight * self._reach(key) for key, weight in self._given.items()}
+        self.weights = {key: weight / (sum(earned.values()) or 1) for key, weight in earned.items()}
         parts = {key: self._part(self.definitions[key]) for key in self.weights}
         self.outcomes["composite"] = _weighted(parts, self.weights, len(self._drawn))
         self.outcomes |= {f"part:{key}": part for key, part in parts.items()}
@@ -46,6 +47,12 @@ class Scores:
         if metric.human:
             return people
         return bool(metric.out_of or self.outcomes[key].counts.any() or not len(self._drawn))
+
+    def _reach(self, key: str) -> float:
+        """The share of its weight that a signal gets."""
+        if not (self.definitions[key].out_of and len(self._drawn)):
+            return 1
+        return min(1, float(np.mean(self.outcomes[key].counts > 0)) / FULL_WEIGHT_FROM)
 
     def _part(self, metric: MetricDefinition) -> Outcome:
         """A signal as the composite counts it: with a value in every session."""
@@ -70,15 +77,15 @@ class Scores:
         return {
             key: Outcome(signal.values * self._standing(self.definitions[key]), signal.counts)
             for key, signal in self.outcomes.items()
-            if self.weights.get(key)
+            if self._given.get(key)
         }
 
     def own_scores(self) -> Outcome:
         """From 0 to 1: the weighted mean of those signals that the session has."""
         totals, weights = np.zeros((2, len(self._drawn)))
         for key, part in self.own_parts().items():
-            totals += self.weights[key] * part.values / np.where(part.counts, part.counts, 1)
-            weights += self.weights[key] * (part.counts > 0)
+            totals += self._given[key] * part.values / np.where(part.counts, part.counts, 1)
+            weights += self._given[key] * (part.counts > 0)
         return Outcome(totals / np.where(weights, weights, 1), (weights > 0).astype(float))
 
 
@@ -140,14 +147,13 @@ def _linearised(rate: Outcome) -> Outcome:
     """Values whose mean is the rate of totals over totals (Budylin and others, 2018)."""
     total, having = rate.counts.sum(), np.count_nonzero(rate.counts)
     if not having:
-        return Outcome(np.ones(len(rate.values)))  # nothing was counted, so nothing went wrong
+        return Outcome(np.zeros(len(rate.values)))  # it has no weight
     usual_count = total / len(rate.values)
     if having < MIN_SESSIONS:
         usual_count = max(usual_count, 1)
     pooled, deviations = rate.values.sum() / total, rate.centred / usual_count
-    weight = min(1, having / len(rate.values) / FULL_WEIGHT_FROM)
-    term = RateTerm(weight, rate.values, rate.counts, pooled + deviations)
-    return Outcome(pooled + weight * deviations, rates=(term,))
+    linear = pooled + deviations
+    return Outcome(linear, rates=(RateTerm(1, rate.values, rate.counts, linear),))
 
 
 def _weighted(parts: Mapping[str, Outcome], weights: Mapping[str, float], size: int) -> Outcome:

@@ -184,8 +184,11 @@ def metrics_of(rules: DecisionRules) -> list[MetricDefinition]:
 
 def _posted(key: str, rules: DecisionRules) -> MetricDefinition:
     name, missing = key.removeprefix(POSTED), rules.composite[key].missing
-    description = f"The value posted as feedback, or {missing:g} if none was"
-    return MetricDefinition(key, f"Posted {name}", description, lambda s: s.posted(name, missing))
+    description = f"The value posted as feedback, or {missing:g} if none was; 0 if the person left"
+    # What another model went on to achieve earns the drawn arm nothing.
+    return MetricDefinition(
+        key, f"Posted {name}", description, lambda s: s.posted(name, missing) * ~s.abandoned
+    )
 
 
 def wait_for(rules: DecisionRules, key: str) -> timedelta:

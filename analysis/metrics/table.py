@@ -74,6 +74,11 @@ class Table(Columns):
             self._lines[wait] = Lines(self.sessions, wait)
         return self._lines[wait]
 
+    @property
+    def abandoned(self) -> Bools:
+        """The person left for another model without accepting the work."""
+        return (self["moved"] > 0) & ~self.people.ended("accepted")
+
     def posted(self, name: str, missing: float) -> Floats:
         return np.array([s.feedback.get(name, missing) for s in self.sessions], dtype=float)
 

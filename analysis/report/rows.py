@@ -47,7 +47,7 @@ def _outcomes(study: Study) -> dict[str, list[float | None]]:
     columns = {}
     for metric in describe_metrics(study.config, study.weights):
         outcome = linearised_by_arm(study.design, study.outcomes[metric.key])
-        if metric.conditional_on and metric.weight:
+        if metric.conditional_on and metric.key in study.weights:
             rates = outcome.values / np.where(outcome.counts, outcome.counts, 1)
             columns[metric.key] = _known(rates, outcome.counts)
         if metric.conditional_on:

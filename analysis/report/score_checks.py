@@ -64,11 +64,11 @@ def _coverage(study: Study) -> Iterator[str]:
         if not weight or (metric.human and not study.reads_people):
             continue
         share = f"{having.mean():.0%} of sessions"
-        if key not in study.weights:
+        if not study.weights.get(key):
             yield f"No session has a value for {key}, so the other signals are rescaled."
         elif metric.out_of:
             if having.mean() < FULL_WEIGHT_FROM:
-                yield f"{share} have {metric.counts} for {key}, so it moves the score less."
+                yield f"{share} have {metric.counts} for {key}, so it gets less weight."
         elif not metric.human and not having.all():
             if (
                 differs_by_arm(study.design, Outcome(having.astype(float)), study.control)

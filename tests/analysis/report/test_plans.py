@@ -47,6 +47,25 @@ def test_with_no_person_and_no_posted_outcome_the_report_says_what_to_post():
     assert "tests_passed" in notice.message
 
 
+def test_a_rate_that_few_sessions_have_gives_up_its_weight():
+    failed = {"human": talk(0, 0, "checks_failed"), "scored_calls": 2}
+    passed = {"human": talk(0, 0, "checks_passed"), "scored_calls": 2, "good_calls": 2}
+    rows = sessions("a", 50, **failed) + sessions("b", 50, **passed)
+    report = report_of(rows, config={"score": 2})
+    assert [composite(report, name).mean for name in "ab"] == approx([0, 250 / 3])
+    rows[0].human = talk(1, 0, "checks_failed")
+    report = report_of(rows, config={"score": 2})
+    assert [composite(report, name).mean for name in "ab"] == approx([0, 250 / 3], abs=3)
+
+
+def test_what_another_model_got_posted_earns_the_arm_nothing():
+    green = {"feedback": {"build": 1}, "moved": True}
+    rows = sessions("a", 30, human=talk(1, 1, "left"), **green)
+    rows += sessions("b", 30, human=talk(2, 1, "accepted"), **green)
+    report = report_of(rows, config={"score": 2, "composite": {"feedback:build": 1}})
+    assert [arm.metrics["feedback:build"].mean for arm in report.arms] == [0, 100]
+
+
 def test_a_posted_outcome_has_its_wait_and_its_value_for_never_posted():
     def arm(name, merged):
         posted = sessions(name, merged, feedback={"pr_merged": 1}) + sessions(name, 40 - merged)
