@@ -59,7 +59,7 @@ def play(folder):
 
 
 def lengthen_sessions(database, times):
-    """Repeats each turn, since a real session has some 43 requests and the demo's have 5."""
+    """Repeats each turn, since the demo's sessions have only three on average."""
     with closing(sqlite3.connect(database)) as log, log:
         log.execute("CREATE TEMP TABLE played AS SELECT * FROM turns")
         for _ in range(times - 1):
