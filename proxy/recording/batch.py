@@ -15,7 +15,7 @@ from proxy.store.schema import TABLES
 
 Statement = tuple[str, list[Any]]
 
-_LINK = insert_sql("links")
+_LEADS = (insert_sql("links"), insert_sql("strays"))  # each has a turn id second
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -44,9 +44,9 @@ class Batch(Struct):
 
     @property
     def oldest_link(self) -> int | None:
-        """The turn of the oldest link that could not be committed when its reply went out."""
+        """The oldest turn that strayed, or whose links were not committed with its reply."""
         rows = (
-            row for e in self.entries if not e.turn for sql, row in e.statements if sql == _LINK
+            row for e in self.entries if not e.turn for sql, row in e.statements if sql in _LEADS
         )
         return min((row[1] for row in rows if row[1]), default=None)
 

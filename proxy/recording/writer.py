@@ -16,7 +16,7 @@ from proxy.recording.recorder import Exchange, Recorder
 from proxy.recording.spool import ServingNote, Spool, gap, store
 from proxy.sessions import strays
 from proxy.store.log import LogUnavailable
-from proxy.store.records import Turn
+from proxy.store.records import Turn, first_turn_id_at
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +27,7 @@ _MAX_QUEUED_BYTES = 256 << 20  # whole requests that wait for this thread
 _MAX_HELD_BYTES = 32 << 20  # rows that neither the log nor the spool takes
 _EXCHANGE_OVERHEAD_BYTES = 4_000
 _STRAYS_AT_ONCE = 5
+_UNFINISHED_SECONDS = 3600
 _ROUNDS_BETWEEN_LOOKS = 25  # for what other processes have left in the spool
 
 Result = TypeVar("Result")
@@ -52,7 +53,8 @@ class Writer:
         self._spooled_turns, self._spooled_bytes = spool.turns, spool.size
         self._look_in_spool = True
         self._strays: set[str] = set()  # sessions whose new rows may belong to another
-        self._late_link: int | None = None  # the oldest written since strays were last sought
+        # Strays are to be sought from this turn on. The last process may have ended halfway.
+        self._late_link: int | None = first_turn_id_at(time.time() - _UNFINISHED_SECONDS)
         self._gap: tuple[float, float, int] | None = None
         self._note: ServingNote | None = None
         try:

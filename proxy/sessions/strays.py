@@ -45,7 +45,7 @@ def to_seek(log: Log, session_ids: Collection[str], after_turn: int | None) -> l
             some = _STRAYS.c.session_id.in_(ids[start : start + _IDS_AT_ONCE])
             found.update(connection.execute(select(_STRAYS).where(some)))
         if after_turn is not None:
-            found.update(connection.execute(select(_STRAYS).where(_STRAYS.c.turn_id > after_turn)))
+            found.update(connection.execute(select(_STRAYS).where(_STRAYS.c.turn_id >= after_turn)))
     return sorted(found, key=lambda row: row.turn_id)
 
 
