@@ -16,6 +16,7 @@ from itertools import compress, pairwise
 from pathlib import Path
 
 import numpy as np
+from msgspec import structs
 from scipy.stats import mannwhitneyu, norm
 
 from analysis.history.importing.batch import Batch
@@ -25,8 +26,10 @@ from analysis.inference import Floats
 from analysis.language.classifier import Classifier
 from analysis.language.reading import NEGATIVE, Utterance
 from analysis.metrics.composite import composite_values
+from analysis.report.study import Scope, Study
+from analysis.report.verdict import Evidence
 from analysis.signals import load_unenrolled
-from analysis.trial import SessionOutcome
+from analysis.trial import SessionOutcome, Trial
 from benchmarks.clones import git, read_checkpoints
 from benchmarks.score import transcripts
 from benchmarks.score.arms import ARMS, Material
@@ -34,9 +37,11 @@ from proxy.config import Config
 from proxy.config.decision import DecisionRules
 from proxy.masking import Masker
 from proxy.store.log import Log
+from tests.support.trials import NOW, epoch, experiment
 
 SCORES = (1, 2)
 _RESAMPLES = 500
+_EXPERIMENTS, _HORIZON = 50, 3000
 _TAU_RUNS = "HEAD:historical_trajectories/gpt-4o-airline.json"
 
 
@@ -104,7 +109,8 @@ def paired_arms(files: Iterable[bytes], rounds: int, only: str) -> None:
     kept = list(compress(read, outcomes(_written(read))))
     real, control = material(kept), list(filter(None, outcomes(_written(kept))))
     assert len(control) == len(kept)
-    print("\nThe arm less the control, in points (95% interval), and the sessions to find that")
+    print("\nThe arm less the control, in points (95% interval); the sessions to find that; and")
+    print(f"its wins in {_EXPERIMENTS} simulated experiments of {_HORIZON:,} sessions")
     for name, (arm, by_chance) in ARMS.items():
         if not re.search(only, name):
             continue
@@ -127,7 +133,24 @@ def _difference(
     variance = base.var(ddof=1) + np.var(altered, ddof=1)
     needed = 2 * variance * (norm.ppf(0.975) + norm.ppf(0.8)) ** 2 / max(gaps.mean() ** 2, 1e-9)
     sessions = f"{needed:,.0f}" if needed < 1e6 else "-"
-    return f"| score {score}: {gaps.mean():+6.2f} ±{margin:4.2f} {sessions:>8}"
+    wins = _wins(control, [session for copy in copies for session in copy], score)
+    return f"| score {score}: {gaps.mean():+6.2f} ±{margin:4.2f} {sessions:>8} {wins:>3}"
+
+
+def _wins(control: Sequence[SessionOutcome], arm: Sequence[SessionOutcome], score: int) -> int:
+    """Of experiments on sessions drawn from these, those whose verdict names the arm."""
+    lottery, pools, wins = random.Random(0), {"control": control, "arm": arm}, 0
+    config = experiment(pools, score=score, max_sessions=_HORIZON)
+    for _ in range(_EXPERIMENTS):
+        sessions = [
+            structs.replace(
+                lottery.choice(pools[name]), session_id=str(n), arm=name, epoch=1, started_at=n
+            )
+            for n, name in enumerate(lottery.choices(list(pools), k=_HORIZON))
+        ]
+        trial = Trial("coder", [epoch(1, dict.fromkeys(pools, 1))], sessions)
+        wins += Evidence(Study(trial, config, Scope(NOW)), []).verdict().winner == "arm"
+    return wins
 
 
 def swe_bench_runs(clone: Path, summary: str) -> Iterator[tuple[bytes, bool]]:
