@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from tests.analysis.history.importing.test_cline import task
 from tests.analysis.history.importing.test_opencode import INFO, MESSAGES
 from tests.support.fuzz import SCALE, damaged
 from tests.support.transcripts import ClaudeCode, Codex, Desk, chat
@@ -27,6 +28,12 @@ def mini_swe_agent(_):
     return [chat(*STEPS, trajectory_format="mini-swe-agent-1", info=info)]
 
 
+def swe_agent(_):
+    history = chat(*STEPS)["messages"]
+    history[1]["action"] = "make"
+    return [{"history": history, "trajectory": [], "info": {"model_stats": {"instance_cost": 1}}}]
+
+
 def export(folder):
     origin = Desk(folder / "origin")
     origin.take(origin.write("past.jsonl", [chat(*STEPS)]))
@@ -38,6 +45,7 @@ SAMPLES = {
     "codex": codex,
     "openai": lambda _: [chat(*STEPS, model="m", user="ann", timestamp=1.7e9)],
     "mini-swe-agent": mini_swe_agent,
+    "swe-agent": swe_agent,
     "opencode": lambda _: [{"info": INFO, "messages": MESSAGES}],
     "export": export,
 }
@@ -61,3 +69,14 @@ def test_any_damage_is_survived(desk, name):
     assert desk.sessions()
     desk.run("report", "--imported")
     desk.run("evalset")
+
+
+def test_damage_to_either_of_clines_files_is_survived(desk):
+    chance, tasks = random.Random(0), task(desk)
+    files = {path.name: path.read_text() for path in sorted(tasks.glob("*/*"))}
+    for number in range(40 * SCALE):
+        (folder := tasks / str(1772442000001 + number)).mkdir()
+        for name, text in files.items():
+            (folder / name).write_text(json.dumps(damaged(json.loads(text), chance)))
+    assert desk.take(tasks)["sessions"] >= 4 * SCALE
+    desk.run("report", "--imported")
