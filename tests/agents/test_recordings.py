@@ -74,7 +74,8 @@ def test_every_client_has_a_recording():
 
 def test_a_new_client_is_one_module(tmp_path, monkeypatch):
     source = tmp_path / "source"
-    shutil.copytree(Path(known.__file__).parents[2], source / "proxy")
+    for package in ("netlift", "proxy", "analysis"):
+        shutil.copytree(Path(known.__file__).parents[3] / package, source / package)
     (source / "proxy/clients/known/newcomer.py").write_text(NEW_CLIENT)
     monkeypatch.chdir(source)  # `python -m` looks here first
     with Upstream() as upstream, Proxy(tmp_path, two_arms(upstream.url)) as proxy:
