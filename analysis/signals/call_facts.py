@@ -10,7 +10,7 @@ from analysis.signals.commands.script import read_script
 from analysis.signals.file_changes import FileChange, call_changes, command_changes
 from analysis.signals.tool_use import CallFacts, ToolUse, by_tool_name
 from analysis.signals.turns import SessionText
-from proxy.tools.actions import purpose
+from proxy.tools.actions import called_tools, purpose
 from proxy.tools.checks import Check, read_check
 from proxy.tools.summaries import read_summary
 
@@ -27,12 +27,13 @@ def read_call_facts(
         command, result = use.action.command, use.result
         if use.position is None:
             continue
+        call = texts.call(use)
+        tools = called_tools(call) if call else [use.action.tool]
         if command and result and result.outcome == "running":
             running.append(command)
-        elif running and result and result.is_command and purpose(use.action.tool) == "poll":
+        elif running and result and result.is_command and {*map(purpose, tools)} == {"poll"}:
             command = running.pop()
-        facts = _command_facts(command, use, texts) if command else by_tool_name(use)
-        call = texts.call(use)
+        facts = _command_facts(command, use, texts) if command else _tool_facts(tools)
         # A script can both patch files and run commands.
         if call and (not command or (call.freeform and _is_first_of_call(use, texts))):
             changes = list(call_changes(call))
@@ -41,6 +42,12 @@ def read_call_facts(
             elif changes:
                 facts = structs.replace(facts, edits=_edits(changes), idle=False)
         yield use, facts
+
+
+def _tool_facts(tools: Sequence[str]) -> CallFacts:
+    """A script is idle only if every tool that it calls is."""
+    each = [by_tool_name(tool) for tool in tools]
+    return next((facts for facts in each if not facts.idle), each[0])
 
 
 def _is_first_of_call(use: ToolUse, texts: SessionText) -> bool:

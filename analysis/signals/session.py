@@ -80,7 +80,7 @@ class SessionSignals:
         for use in self.uses:
             if use.position is not None:
                 read = self.facts[use.turn_id].calls if use.turn_id in self.facts else {}
-                use.facts = read.get(use.position) or by_tool_name(use)
+                use.facts = read.get(use.position) or by_tool_name(use.action.tool)
         self.move = find_move(counted)
         self.first = messages.first_request(counted)
         self.readings: dict[int, Reading] | None = None  # by turn; None unless all were read

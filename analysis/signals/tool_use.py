@@ -64,10 +64,10 @@ class ToolUse(Struct):
         return not (denied or self.invalid or (self.failed and not self.is_command))
 
 
-def by_tool_name(use: ToolUse) -> CallFacts:
+def by_tool_name(tool: str) -> CallFacts:
     """All that is known of a call without its text."""
-    role = purpose(use.action.tool)
-    if _BOOKKEEPING.search(use.action.tool[:200]) or role == "poll":
+    role = purpose(tool)
+    if _BOOKKEEPING.search(tool[:200]) or role == "poll":
         return CallFacts(idle=True)
     return CallFacts([READING], idle=True) if role == "read" else CallFacts(edits=role == "edit")
 

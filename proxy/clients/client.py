@@ -124,6 +124,7 @@ class Client:
         Callable[[Message, Message | None, Sequence[Action], bool], list[Report] | None] | None
     ) = None
     script_commands: Callable[[ToolCall, bool], list[str] | None] | None = None
+    script_tools: Callable[[ToolCall, bool], list[str] | None] | None = None  # by name
     # Given the tool's name and its output.
     script_results: Callable[[str, str, bool], ScriptEnd | None] | None = None
 

@@ -51,6 +51,11 @@ def read_actions(client: str | None, reply: Message, tools: Sequence[Tool]) -> l
     return [action for call in reply.calls for action in _read_call(client, call, tools)]
 
 
+def called_tools(call: ToolCall) -> list[str]:
+    """The tools that a script calls, or the call's own."""
+    return ask_all("script_tools", known_client(None), call) or [call.name]
+
+
 def _read_call(client: str | None, call: ToolCall, tools: Sequence[Tool]) -> list[Action]:
     # Namespaces let several tools share a name.
     declared = [t for t in tools if call.name in (t.name, _CALLED_AS.get(t.name))]

@@ -166,8 +166,9 @@ def spoken(api, request, say):
 def _chat(request, say):
     message = {"role": "assistant", "content": say.text or None}
     for index, call in enumerate(say.calls):
-        function = {"name": call.name, "arguments": call.arguments}
-        entry = {"index": index, "id": call.id, "type": "function", "function": function}
+        kind, key = ("custom", "input") if call.freeform else ("function", "arguments")
+        called = {"name": call.name, key: call.arguments}
+        entry = {"index": index, "id": call.id, "type": kind, kind: called}
         message.setdefault("tool_calls", []).append(entry)
     end = {"index": 0, "finish_reason": "tool_calls" if say.calls else "stop"}
     body = {"id": unique("chatcmpl"), "created": 1, "model": request["model"]}

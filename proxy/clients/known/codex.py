@@ -86,6 +86,7 @@ def _sandbox_failure(output: ToolOutput) -> CommandEnd | None:
 _MAX_CHARS = 200_000
 _MAX_COMMANDS = 50
 
+_SCRIPT_TOOL = re.compile(r"\btools\.(\w{1,200})\(")
 _SLOT = r"\$\{(?:[^{}]|\{(?:[^{}]|\{[^{}]{0,500}+\}){0,500}+\}){0,500}+\}"
 _SCRIPT_COMMAND = re.compile(
     r"""\bcmd["']?\s{0,9}:\s{0,99}"""
@@ -103,10 +104,18 @@ _RECORD = re.compile(r'"wall_time_seconds": ?[\d.e-]+,\s*"(exit_code|session_id)
 _REFUSAL = re.compile(r"\nScript error:\n[^\n]{0,80}(?:Rejected\(|rejected)")
 
 
+def _is_script(call: ToolCall, own: bool) -> bool:
+    return call.freeform and call.name == "exec" and (own or "tools." in call.arguments)
+
+
+def _script_tools(call: ToolCall, own: bool) -> list[str] | None:
+    return _SCRIPT_TOOL.findall(call.arguments[:_MAX_CHARS]) if _is_script(call, own) else None
+
+
 def _script_commands(call: ToolCall, own: bool) -> list[str] | None:
     """The commands written as string literals. Those that the script computes are not seen."""
     script = call.arguments
-    if not (call.freeform and call.name == "exec" and (own or "tools." in script)):
+    if not _is_script(call, own):
         return None
     if "exec_command" not in script:
         return []
@@ -193,6 +202,7 @@ CLIENT = Client(
     polls={"write_stdin": None},
     deferring_tools=("tool_search",),
     script_commands=_script_commands,
+    script_tools=_script_tools,
     script_results=_script_results,
     lends=("kinds", "injected", "wrappers", "interventions", "denials", "notices"),
     formats=(header, _sandbox_failure, json_fields),

@@ -5,6 +5,7 @@ import io
 
 import pytest
 
+from proxy.protocols.turn import ToolCall
 from tests.support.signals import Agent, exited, tool, trial
 from tests.support.upstream import Raw, Say, bash, unique
 
@@ -19,6 +20,13 @@ REFUSAL = "The user doesn't want to proceed with this tool use."
 
 def edit(path="cart.py", result="done"):
     return tool("edit", path=path, old_string="a", new_string=unique("line")), result
+
+
+def script(*calls, record=""):
+    """A step in Codex's code mode, where the one tool is JavaScript that calls the others."""
+    text = "\n".join(f"text(await tools.{call});" for call in calls)
+    output = f"Script completed\nWall time 0.1 seconds\nOutput:\n{record}"
+    return ToolCall(unique("call"), "exec", text, freeform=True), output
 
 
 def piped(step):
@@ -129,6 +137,18 @@ def test_a_poll_brings_the_result_of_a_long_check(shared):
     poll = tool("write_stdin", session_id=7), ran("exited with code 0", "1 failed in 60.1s")
     found = fix(shared, start, poll).outcome()
     assert (found.human.endings, found.commands_failed) == (("checks_failed",), 1)
+
+
+def test_a_script_counts_as_the_tools_that_it_calls(shared):
+    look, plan = 'view_image({path: "a.png"})', "update_plan({plan: []})"
+    assert counts(fix(shared, script(look), script(plan, look)))[3:] == (0, 0)
+    assert counts(fix(shared, script(look, 'book({seat: "1A"})')))[3:] == (1, 1)
+
+    running = '{"wall_time_seconds":1,"session_id":7,"output":""}'
+    ended = '{"wall_time_seconds":1,"exit_code":1,"output":"1 failed in 60.1s"}'
+    start = script('exec_command({cmd: "pytest"})', record=running)
+    poll = script("write_stdin({session_id: 7})", record=ended)
+    assert counts(fix(shared, start, poll))[2:] == (("checks_failed",), 0, 1)
 
 
 @pytest.mark.parametrize(
