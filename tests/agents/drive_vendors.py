@@ -30,12 +30,13 @@ def steps(client, task):
         return [("call", "ToolSearch", "select:WebSearch"), ("call", "WebSearch", "the news")]
     files = ["picture.png"] + ["paper.pdf"] * (client != "codex")  # Codex cannot read a PDF
     reads = [("read", name) for name in files]
+    # Reads earn no score, so one other command fails and one succeeds.
     return [
         ("run", "cat notes.txt"),
-        ("run", "ls missing.txt"),
+        ("run", "cp missing.txt copy.txt"),
         *reads,
         None,
-        ("run", "wc -l *.txt"),
+        ("run", "mkdir done"),
     ]
 
 

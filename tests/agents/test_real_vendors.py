@@ -22,6 +22,7 @@ def sessions(home, client, arms, name=""):
         assert {(turn["status"], turn["ending"]) for turn in session["turns"]} == {
             (200, "complete")
         }
+        assert run["outcome"]["tool_success"] == "0.5", arm
         reads_pdfs = client != "codex" and arm != "vllm"
         assert run["files"] == ["image", "pdf"][: 1 + reads_pdfs], arm
         last = run["bills"][-1]
@@ -37,7 +38,7 @@ def sessions(home, client, arms, name=""):
 )
 def test_a_session_with_tools_files_and_a_resume_at_each_vendor(tmp_path, client, name):
     report = sessions(tmp_path, client, USUAL_MODELS, name)
-    assert len({run["outcome"]["composite"] for run in report.values()}) == 1
+    assert len({float(run["outcome"]["composite"]) for run in report.values()}) == 1
     # What `netlift check --client` sends in its name has the fields that it really sends.
     relayed = {"claude-code": "anthropic", "codex": "openai", "opencode": "vllm"}[client]
     if not name:
