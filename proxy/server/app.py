@@ -9,7 +9,7 @@ from aiohttp import web
 
 from proxy.errors import RequestError
 from proxy.protocols import PROTOCOLS, guess_protocol
-from proxy.server import access, feedback, own_routes, side_routes
+from proxy.server import access, draining, feedback, own_routes, side_routes
 from proxy.server.bodies import json_response
 from proxy.server.gateway import Gateway
 from proxy.server.turns import serve_turn
@@ -49,6 +49,7 @@ def build_app(gateway: Gateway) -> web.Application:
 
 
 async def _serve(gateway: Gateway, handler: Handler, http: web.Request) -> web.StreamResponse:
+    draining.track(http)
     try:
         if http.headers.get("Upgrade", "").lower() == "websocket":
             # Codex falls back to HTTP at once on this status.

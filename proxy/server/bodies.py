@@ -14,8 +14,6 @@ from proxy.protocols import wire
 
 _LARGE_BODY_BYTES = 1 << 20
 
-_arriving: dict[int, web.Request] = {}
-
 Result = TypeVar("Result")
 
 
@@ -24,7 +22,6 @@ async def read_body(http: web.Request, server: Server) -> bytes:
     limit, content = server.max_body_mb * 2**20, http.content
     chunks: list[bytes] = []
     size, due = 0, time.monotonic() + server.turn_timeout.total_seconds()
-    _arriving[id(http)] = http
     try:
         while max(size, http.content_length or 0) <= limit:
             if not (chunk := content.read_nowait()) and not content.at_eof():
@@ -41,24 +38,12 @@ async def read_body(http: web.Request, server: Server) -> bytes:
     except TimeoutError:
         message = "The body did not arrive within server.idle_timeout or server.turn_timeout"
         raise RequestError(408, "request_timeout", message) from None
-    finally:
-        del _arriving[id(http)]
     message = f"The body is over the size limit of {server.max_body_mb:g} MB (server.max_body_mb)"
     raise RequestError(413, "request_too_large", message)
 
 
 async def off_loop_if_large(read: Callable[[bytes], Result], body: bytes) -> Result:
     return await asyncio.to_thread(read, body) if len(body) > _LARGE_BODY_BYTES else read(body)
-
-
-async def finish_uploads(seconds: float) -> None:
-    """A server that is shutting down reads nothing more, so a body under way would never end."""
-    deadline = time.monotonic() + seconds
-    while _arriving and time.monotonic() < deadline:
-        await asyncio.sleep(0.01)
-    for http in _arriving.values():
-        if http.transport:
-            http.transport.abort()
 
 
 def json_response(body: object, status: int = 200) -> web.Response:

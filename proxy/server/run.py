@@ -19,7 +19,7 @@ from proxy.config import Config
 from proxy.config.serving import Server, is_loopback
 from proxy.errors import NetliftError
 from proxy.server.app import build_app
-from proxy.server.bodies import finish_uploads
+from proxy.server.draining import drain
 from proxy.server.gateway import Gateway, adopt, upstream_keys
 from proxy.store import drivers
 from proxy.store.log import Log
@@ -124,9 +124,7 @@ async def _serve(
             ready()
             await stop.wait()
             logger.info("stopping: replies in flight may finish; signal again to cut them off")
-            await site.stop()
-            await finish_uploads(min(_UPLOAD_SECONDS, config.server.drain_timeout.total_seconds()))
-            await runner.cleanup()
+            await drain(runner, min(_UPLOAD_SECONDS, config.server.drain_timeout.total_seconds()))
         finally:
             watcher.cancel()
             accounted_for = await gateway.close()
